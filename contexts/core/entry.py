@@ -1,0 +1,118 @@
+"""The things a page holds: lore entries, context elements, conversation turns and its settings."""
+
+import uuid
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from contexts.core.errors import BadInput
+from contexts.core.limits import LIMITS, check_json, check_key, check_text, convert
+
+Recall = Literal["triggered", "all", "search"]
+Role = Literal["user", "assistant", "system", "developer", "agent"]
+SecondaryLogic = Literal["and_any", "and_all", "not_any", "not_all"]
+Weight = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
+Count = Annotated[int, Meta(ge=0, le=2**31 - 1)]
+
+KEY_LISTS = ("alias_keys", "linked_keys", "required_keys")
+
+
+class LoreEntry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True, repr_omit_defaults=True, gc=False):
+    """One piece of lore. A matching field left as None takes the page's setting."""
+
+    key: str
+    value: str = ""
+    weight: Weight = 0
+    alias_keys: tuple[str, ...] = ()
+    linked_keys: tuple[str, ...] = ()
+    required_keys: tuple[str, ...] = ()
+    match_key: bool = True
+    enabled: bool = True
+    constant: bool = False
+    pinned: bool = False
+    locked: bool = False
+    case_sensitive: bool | None = None
+    whole_words: bool | None = None
+    secondary_keys: tuple[str, ...] = ()
+    secondary_logic: SecondaryLogic = "and_any"
+    exclude_recursion: bool = False
+    prevent_recursion: bool = False
+    delay_until_recursion: Count = 0
+    scan_depth: Count | None = None
+    probability: Annotated[float, Meta(ge=0, le=100)] = 100.0
+    title: str = ""
+    folder: str = ""
+    source_id: str = ""
+    # What another tool's file held that we keep for export but do not act on.
+    extras: dict[str, Any] | None = None
+
+    @property
+    def triggers(self) -> tuple[str, ...]:
+        return (self.key, *self.alias_keys) if self.match_key else self.alias_keys
+
+    def fields(self) -> dict[str, Any]:
+        """Every field but the key."""
+        fields = msgspec.structs.asdict(self)
+        del fields["key"]
+        return fields
+
+    def given_fields(self) -> dict[str, Any]:
+        """The fields, other than the key, that differ from their defaults."""
+        fields: dict[str, Any] = msgspec.to_builtins(self)
+        del fields["key"]
+        return fields
+
+    def replace(self, **fields: Any) -> "LoreEntry":
+        return make_entry({"key": self.key, **self.given_fields(), **fields})
+
+
+def make_entry(data: Mapping[str, Any]) -> LoreEntry:
+    """The one gate for entries from outside: a valid entry, or an error that names the field."""
+    entry = convert(data, LoreEntry)
+    check_key(entry.key)
+    check_text(entry.value, "value")
+    for name in (*KEY_LISTS, "secondary_keys"):
+        keys = getattr(entry, name)
+        if len(keys) > LIMITS.triggers_per_entry:
+            raise BadInput(f"has {len(keys):,} keys; the limit is {LIMITS.triggers_per_entry:,}.", field=name)
+        for key in keys:
+            check_key(key, name)
+    for name in ("title", "folder", "source_id"):
+        if text := getattr(entry, name):
+            check_text(text, name)
+    if entry.extras:
+        check_json(entry.extras, "extras")
+    return entry
+
+
+def new_id() -> str:
+    return uuid.uuid4().hex
+
+
+class Element(Struct, frozen=True, gc=False):
+    """A free-standing line of context. Its id tells equal texts apart."""
+
+    text: str
+    id: str = msgspec.field(default_factory=new_id)
+
+
+class Turn(Struct, frozen=True, forbid_unknown_fields=True, gc=False):
+    role: Role
+    content: str
+    id: str = msgspec.field(default_factory=new_id)
+
+
+class PageSettings(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """How a page offers its lore to a prompt. `scan_depth` counts messages, the newest included."""
+
+    recall: Recall = "all"
+    language: str = "english"
+    whole_words: bool = False
+    case_sensitive: bool = False
+    recursive: bool = False
+    scan_depth: Count = 3
+    review_writes: bool = False
+    description: str = ""
+    extras: dict[str, Any] | None = None

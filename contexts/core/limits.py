@@ -1,0 +1,97 @@
+"""Size limits, and the checks that all text from users passes."""
+
+import re
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import msgspec
+
+from contexts.core.errors import BadInput
+
+T = TypeVar("T")
+
+MB = 1024 * 1024
+
+
+@dataclass(slots=True)
+class Limits:
+    key_characters: int = 500
+    value_bytes: int = MB
+    triggers_per_entry: int = 5_000
+    entries_per_page: int = 200_000
+    upload_bytes: int = 100 * MB
+    run_input_bytes: int = 2 * MB
+    json_depth: int = 64
+
+
+# Django's TPIPE_LIMITS setting overrides these at start-up.
+LIMITS = Limits()
+
+_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+_FAULT = re.compile(r"(?P<cause>.*?)(?: - at (?:`key` in )?`\$\.?(?P<path>.*)`)?", re.DOTALL)
+_NAMED_FIELD = re.compile(r"Object (?:contains (?P<unknown>unknown)|missing required) field `(?P<name>.*)`", re.DOTALL)
+
+
+def check_text(text: object, field: str, max_bytes: int | None = None) -> str:
+    """Refuse what Postgres cannot store, and anything longer than `max_bytes` (by default, a value's limit)."""
+    if not isinstance(text, str):
+        raise BadInput(f"must be text, not {type(text).__name__}.", field=field)
+    if "\x00" in text:
+        raise BadInput("contains a NUL character.", field=field)
+    try:
+        size = len(text) if text.isascii() else len(text.encode())
+    except UnicodeEncodeError:
+        raise BadInput("contains a lone surrogate, which is not valid Unicode.", field=field) from None
+    limit = max_bytes or LIMITS.value_bytes
+    if size > limit:
+        raise BadInput(f"is {size:,} bytes; the limit is {limit:,}.", field=field)
+    return text
+
+
+def check_key(key: object, field: str = "key") -> str:
+    text = check_text(key, field)
+    if not text or text.isspace():
+        raise BadInput("must not be blank.", field=field)
+    if len(text) > LIMITS.key_characters:
+        raise BadInput(f"is {len(text):,} characters; the limit is {LIMITS.key_characters:,}.", field=field)
+    return text
+
+
+def check_json(value: T, field: str) -> T:
+    """Refuse anything but storable JSON data of bounded depth."""
+    pending: list[tuple[Any, str, int]] = [(value, field, 1)]
+    while pending:
+        item, path, depth = pending.pop()
+        if isinstance(item, str):
+            check_text(item, path, LIMITS.upload_bytes)
+        elif isinstance(item, dict | list | tuple) and depth > LIMITS.json_depth:
+            raise BadInput(f"is nested more than {LIMITS.json_depth} levels deep.", field=field)
+        elif isinstance(item, dict):
+            for name, child in item.items():
+                check_text(name, f"{path} (a field's name)".lstrip())
+                pending.append((child, f"{path}.{name}" if path else name, depth + 1))
+        elif isinstance(item, list | tuple):
+            pending.extend((child, f"{path}[{index}]", depth + 1) for index, child in enumerate(item))
+        elif not (item is None or isinstance(item, int) or (isinstance(item, float) and item - item == 0)):
+            raise BadInput(f"must be JSON data, not {item!r:.40}.", field=path)
+    return value
+
+
+def convert(data: object, kind: type[T]) -> T:
+    """Build `kind` from plain data, or say which field is wrong."""
+    try:
+        return msgspec.convert(data, kind)
+    except UnicodeEncodeError:
+        raise BadInput("contains a lone surrogate, which is not valid Unicode.") from None
+    except msgspec.ValidationError as error:
+        fault = _FAULT.fullmatch(str(error))
+        assert fault is not None
+        problem = BadInput(fault["cause"].replace("`", "") + ".")
+        if named := _NAMED_FIELD.fullmatch(fault["cause"]):
+            problem = BadInput("is not a known field." if named["unknown"] else "is required.", field=named["name"])
+        raise problem.within(fault["path"] or "") from None
+
+
+def make_storable(text: str) -> str:
+    """For a model's output, which is paid for and so is mended rather than refused."""
+    return _UNSTORABLE.sub("\ufffd", text)
