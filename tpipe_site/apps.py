@@ -1,0 +1,27 @@
+from typing import Any
+
+from django.apps import AppConfig
+from django.conf import settings
+from django.db import connections
+from django.db.models.signals import post_migrate
+
+from tpipe_site.celery import app as celery_app
+
+
+class SiteConfig(AppConfig):
+    name = "tpipe_site"
+    verbose_name = "Site"
+
+    def ready(self) -> None:
+        # The signal is sent only for apps with models.
+        post_migrate.connect(create_default_queue, sender=self.apps.get_app_config("auth"))
+
+
+def create_default_queue(using: str, **kwargs: Any) -> None:
+    """Not a migration, because backups leave the queue out and other brokers need none."""
+    if settings.TPIPE_QUEUE_IN_DATABASE:
+        # Late, to spare commands that publish nothing the import.
+        from tpipe_site.broker import create_queue
+
+        connections[using].ensure_connection()
+        create_queue(connections[using].connection, celery_app.conf.task_default_queue)

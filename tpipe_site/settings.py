@@ -1,0 +1,187 @@
+"""Settings, from the environment variables listed in docs/operations.md."""
+
+import os
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from celery.schedules import crontab
+
+from contexts.core.limits import LIMITS
+from tpipe_site.environment import read_database, read_limits, read_list, read_number, read_switch
+from tpipe_site.home import find_home, read_secret_key
+from tpipe_site.postgres import cluster
+
+_package = Path(__file__).resolve().parent
+# A wheel carries these two folders inside the package; a checkout has them beside it.
+_assets = _package if (_package / "examples").is_dir() else _package.parent
+
+TPIPE_HOME = find_home()
+TPIPE_EXAMPLES = _assets / "examples"
+TPIPE_LEASE_SECONDS = read_number("TPIPE_LEASE_SECONDS", float, 30)
+TPIPE_WORKER_SLOTS = read_number("TPIPE_WORKER_SLOTS", int, 64)
+TPIPE_DRAIN_SECONDS = read_number("TPIPE_DRAIN_SECONDS", float, 25)
+TPIPE_RUN_RETENTION_DAYS = read_number("TPIPE_RUN_RETENTION_DAYS", float, 30)
+TPIPE_HISTORY_RETENTION_DAYS = read_number("TPIPE_HISTORY_RETENTION_DAYS", float, None)
+TPIPE_HOOK_MODULES = read_list("TPIPE_HOOK_MODULES")
+TPIPE_LIMITS = read_limits(asdict(LIMITS))
+if _cache_bytes := read_number("TPIPE_CACHE_BYTES", int, None):
+    TPIPE_CACHE_BYTES = _cache_bytes
+
+# Security
+
+DEBUG = read_switch("TPIPE_DEBUG")
+# Not named TPIPE_SECRET_..., since a stored model may send any such variable to its server.
+SECRET_KEY = os.environ.get("DJANGO_SECRET_KEY") or read_secret_key(TPIPE_HOME)
+ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *read_list("TPIPE_ALLOWED_HOSTS")]
+if read_switch("TPIPE_BEHIND_TLS_PROXY"):
+    SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
+    SECURE_SSL_REDIRECT = SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = True
+    SECURE_REDIRECT_EXEMPT = ["^healthz$"]
+    SECURE_HSTS_SECONDS = 365 * 24 * 3600
+    # HSTS for subdomains and preloading bind other sites on the domain, so they are left to its owner.
+    SILENCED_SYSTEM_CHECKS = ["security.W005", "security.W021"]
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": f"django.contrib.auth.password_validation.{check}Validator"}
+    for check in ("UserAttributeSimilarity", "MinimumLength", "CommonPassword", "NumericPassword")
+]
+DATA_UPLOAD_MAX_MEMORY_SIZE = TPIPE_LIMITS.get("upload_bytes", LIMITS.upload_bytes)
+
+# Database
+
+TPIPE_EMBEDDED_DATABASE = not os.environ.get("DATABASE_URL")
+_database: dict[str, Any] = (
+    {
+        "HOST": str(cluster.Cluster(TPIPE_HOME).socket_folder),
+        "PORT": cluster.PORT,
+        "NAME": cluster.DATABASE,
+        "USER": cluster.USER,
+    }
+    if TPIPE_EMBEDDED_DATABASE
+    else read_database(os.environ["DATABASE_URL"])
+)
+DATABASES = {
+    "default": {
+        **_database,
+        "ENGINE": "tpipe_site.postgres",
+        "OPTIONS": {
+            "connect_timeout": 10,
+            "keepalives_idle": 30,
+            "keepalives_interval": 10,
+            "keepalives_count": 3,
+            "server_side_binding": True,
+            "prepare_threshold": 2,
+            "pool": {
+                "min_size": 1,
+                "max_size": read_number("TPIPE_DATABASE_CONNECTIONS", int, 12),
+                "max_idle": 60,
+                # The pool's retries slow down without bound; giving up lets the next request try at once.
+                "reconnect_timeout": 3,
+            },
+            **_database.get("OPTIONS", {}),
+        },
+    }
+}
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+
+# Celery. Messages only wake workers, so they may be lost or doubled.
+
+TPIPE_QUEUE_IN_DATABASE = not os.environ.get("CELERY_BROKER_URL")
+if TPIPE_QUEUE_IN_DATABASE:
+    CELERY_BROKER_URL = "pgmq://"
+    CELERY_BROKER_TRANSPORT = "tpipe_site.broker:Transport"
+    CELERY_BROKER_TRANSPORT_OPTIONS = {"use_notify": True, "wait_time_seconds": 0, "visibility_timeout": 30}
+CELERY_BROKER_CONNECTION_MAX_RETRIES = None
+CELERY_BROKER_CONNECTION_RETRY_ON_STARTUP = True
+CELERY_TASK_IGNORE_RESULT = True
+CELERY_WORKER_POOL = "threads"
+# The spare threads keep the tick from waiting behind runs.
+CELERY_WORKER_CONCURRENCY = TPIPE_WORKER_SLOTS + 4
+CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
+CELERY_WORKER_HIJACK_ROOT_LOGGER = False
+# The default scheduler keeps a state file, which a crash can corrupt. Schedules are rows, so none is needed.
+CELERY_BEAT_SCHEDULER = "celery.beat:Scheduler"
+CELERY_BEAT_SCHEDULE = {
+    "tick": {"task": "pipelines.tasks.tick", "schedule": 1.0, "options": {"expires": 5}},
+    "prune": {"task": "pipelines.tasks.prune", "schedule": crontab(minute=17), "options": {"expires": 3600}},
+}
+
+# Web
+
+INSTALLED_APPS = [
+    "unfold",
+    "unfold.contrib.filters",
+    "unfold.contrib.forms",
+    "django.contrib.admin",
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.humanize",
+    "django.contrib.messages",
+    "django.contrib.postgres",
+    "django.contrib.sessions",
+    "django.contrib.staticfiles",
+    "rest_framework",
+    "drf_spectacular",
+    "drf_spectacular_sidecar",
+    "contexts",
+    "pipelines",
+    "tpipe_site",
+]
+MIDDLEWARE = [
+    "django.middleware.security.SecurityMiddleware",
+    "whitenoise.middleware.WhiteNoiseMiddleware",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+]
+ROOT_URLCONF = "tpipe_site.urls"
+WSGI_APPLICATION = "tpipe_site.wsgi.application"
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "DIRS": [_assets / "templates"],
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+            ]
+        },
+    }
+]
+STATIC_URL = "static/"
+# Served straight from each app, so there is no collectstatic step.
+WHITENOISE_USE_FINDERS = True
+LOGIN_URL = "admin:login"
+LOGIN_REDIRECT_URL = "admin:index"
+TIME_ZONE = "UTC"
+
+UNFOLD: dict[str, Any] = {"SITE_TITLE": "TPipe", "SITE_HEADER": "TPipe", "SITE_URL": None}
+REST_FRAMEWORK: dict[str, Any] = {
+    "DEFAULT_PERMISSION_CLASSES": ["rest_framework.permissions.IsAuthenticated"],
+    "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
+}
+SPECTACULAR_SETTINGS: dict[str, Any] = {
+    "TITLE": "tpipe-site",
+    "VERSION": "1",
+    "SWAGGER_UI_DIST": "SIDECAR",
+    "SWAGGER_UI_FAVICON_HREF": "SIDECAR",
+    "REDOC_DIST": "SIDECAR",
+}
+
+LOGGING: dict[str, Any] = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
+    "handlers": {"console": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "root": {"handlers": ["console"], "level": os.environ.get("TPIPE_LOG_LEVEL", "WARNING").upper()},
+    "loggers": {
+        "django": {"handlers": [], "level": "NOTSET"},
+        # A client's mistake is told to the client.
+        "django.request": {"level": "ERROR"},
+    },
+}
