@@ -1,0 +1,157 @@
+"""Shared `openai` clients, their replies, and the meaning of their failures."""
+
+import json
+import threading
+from collections.abc import Iterator
+from contextlib import closing
+from functools import lru_cache
+from typing import Any
+
+import httpx2
+import msgspec
+import openai
+from msgspec import Struct
+
+from pipelines.engine.model import ModelError, Usage
+from pipelines.providers import failures
+from pipelines.providers.remote import CONNECT_TIMEOUT, Event
+
+_LASTING_ERRORS = ("insufficient_quota", "invalid_request_error", "context_length_exceeded", "content_filter")
+_creating = threading.Lock()
+
+
+class RequestRefused(ModelError):
+    """The server would not start on the request as it was written."""
+
+
+class _Part(Struct):
+    text: str = ""
+
+
+class _Message(Struct):
+    content: str | list[_Part] | None = None
+    refusal: str | None = None
+
+
+class _Choice(Struct):
+    delta: _Message | None = None
+    message: _Message | None = None
+    finish_reason: str | None = None
+
+
+class _PromptDetails(Struct):
+    cached_tokens: int | None = None
+
+
+class _Counts(Struct):
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    prompt_tokens_details: _PromptDetails | None = None
+
+
+class _Reply(Struct):
+    """A whole completion or one event of a stream, with only the fields that we read."""
+
+    choices: list[_Choice] | None = None
+    usage: _Counts | None = None
+    error: Any = None
+
+
+class _IsolatedClient(openai.OpenAI):
+    """Sends none of the organisation, project and custom headers that the package takes from the environment."""
+
+    @property
+    def default_headers(self) -> dict[str, str | openai.Omit]:
+        return {"Accept": "application/json", "Content-Type": "application/json", "User-Agent": self.user_agent}
+
+
+@lru_cache(maxsize=64)
+def _client(base_url: str) -> openai.OpenAI:
+    kind = _IsolatedClient if base_url else openai.OpenAI
+    # Each call sets its own Authorization header. The placeholders keep the environment's keys out of the client.
+    return kind(base_url=base_url or None, api_key="unused", admin_api_key="unused", max_retries=0)
+
+
+def complete(body: dict[str, Any], *, base_url: str, api_key: str, timeout: float) -> Iterator[Event]:
+    try:
+        with _creating:
+            client = _client(base_url)
+        options: openai.RequestOptions = {
+            "headers": {"Authorization": f"Bearer {api_key}" if api_key else openai.omit},
+            "timeout": httpx2.Timeout(timeout, connect=min(timeout, CONNECT_TIMEOUT)),
+            "follow_redirects": False,
+        }
+        response = client.post("/chat/completions", cast_to=httpx2.Response, body=body, options=options, stream=True)
+        with closing(response):
+            yield from _read(response)
+    except openai.APIStatusError as error:
+        raise _status_error(error) from None
+    except (openai.APIConnectionError, httpx2.HTTPError, httpx2.InvalidURL) as error:
+        cause = (error.__cause__ or error) if isinstance(error, openai.APIConnectionError) else error
+        if isinstance(cause, httpx2.ReadTimeout):
+            raise failures.timed_out(timeout) from None
+        raise failures.connection_failed(cause) from None
+    except openai.OpenAIError as error:
+        raise ModelError(str(error)) from None
+
+
+def _read(response: httpx2.Response) -> Iterator[Event]:
+    # The reply's type decides, not the request's: some servers answer a request to stream with plain JSON.
+    if "text/event-stream" not in response.headers.get("content-type", "").lower():
+        response.read()
+        yield _event(response.text)
+        return
+    # Read to the very end, past [DONE], so that the connection can be used again.
+    for message in httpx2.EventSource(response):
+        if message.data.strip() not in ("", "[DONE]"):
+            yield _event(message.data)
+
+
+def _event(data: str) -> Event:
+    try:
+        # The json module accepts the lone surrogates that a paid answer may hold; msgspec's decoder does not.
+        reply = msgspec.convert(json.loads(data), _Reply)
+    except ValueError as error:
+        raise failures.unreadable(f"it is not a chat completion ({error}): {data}") from None
+    if reply.error:
+        raise ModelError(f"The provider failed: {_reason(reply.error)}", transient=_may_pass(reply.error))
+    choice = reply.choices[0] if reply.choices else _Choice()
+    message = choice.delta or choice.message or _Message()
+    content = message.content or message.refusal or ""
+    text = content if isinstance(content, str) else "".join(part.text for part in content)
+    return Event(text, "refusal" if message.refusal else choice.finish_reason, _usage(reply.usage))
+
+
+def _usage(counts: _Counts | None) -> Usage | None:
+    # Servers that do not count send zeros, and the engine's estimate is better than those.
+    if counts is None or not counts.prompt_tokens:
+        return None
+    cached = counts.prompt_tokens_details.cached_tokens if counts.prompt_tokens_details else 0
+    return Usage(counts.prompt_tokens, counts.completion_tokens or 0, cached or 0)
+
+
+def _status_error(error: openai.APIStatusError) -> ModelError:
+    headers = error.response.headers
+    reason = f"moved to {headers['location']}" if error.response.has_redirect_location else _reason(error.body)
+    failure = failures.status_error(error.status_code, reason, headers)
+    if error.status_code in (400, 422):
+        return RequestRefused(str(failure))
+    # An empty account answers 429 like a throttle, but waiting does not fill it.
+    return ModelError(str(failure)) if error.code == "insufficient_quota" else failure
+
+
+def _reason(error: object) -> str:
+    message = error.get("message") if isinstance(error, dict) else error
+    if isinstance(message, str):
+        return message.strip()
+    return json.dumps(error, ensure_ascii=False) if error else ""
+
+
+def _may_pass(error: object) -> bool:
+    """Whether to try again after an error that came inside a 200 reply."""
+    if not isinstance(error, dict):
+        return True
+    code = error.get("code")
+    if isinstance(code, int) and 400 <= code < 600:
+        return failures.is_transient(code)
+    return code not in _LASTING_ERRORS and error.get("type") not in _LASTING_ERRORS

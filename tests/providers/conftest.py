@@ -1,0 +1,53 @@
+from dataclasses import dataclass
+
+import pytest
+
+from pipelines.engine.model import Message, ModelError, ModelRequest
+from pipelines.providers import BedrockModel, OpenAIModel
+from tests.support.fake_models import FakeBedrock, FakeModelServer, FakeOpenAI
+
+
+@dataclass
+class Provider:
+    """A fake server, and calls to it through the real client library."""
+
+    kind: type
+    server: FakeModelServer
+
+    def model(self, **settings):
+        return self.kind("test-model", **{"base_url": self.server.url, **settings})
+
+    def stream(self, model=None, *, timeout=30, **fields):
+        request = ModelRequest(**{"system": "Be brief.", "messages": (Message("user", "Who guards it?"),), **fields})
+        return (model or self.model()).stream(request, timeout=timeout)
+
+    def ask(self, model=None, **fields):
+        chunks = list(self.stream(model, **fields))
+        return "".join(chunk.text for chunk in chunks), chunks[-1].finish, chunks[-1].usage
+
+    def failure(self, model=None, **fields):
+        with pytest.raises(ModelError) as raised:
+            for chunk in self.stream(model, **fields):
+                assert chunk.finish is None
+        return raised.value
+
+    @property
+    def sent(self):
+        return self.server.requests[-1]
+
+
+@pytest.fixture
+def bedrock():
+    with FakeBedrock() as server:
+        yield Provider(BedrockModel, server)
+
+
+@pytest.fixture
+def openai():
+    with FakeOpenAI() as server:
+        yield Provider(OpenAIModel, server)
+
+
+@pytest.fixture(params=["bedrock", "openai"])
+def provider(request):
+    return request.getfixturevalue(request.param)
