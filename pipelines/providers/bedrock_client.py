@@ -62,9 +62,12 @@ def _client(region: str, base_url: str, *, signed: bool) -> Any:
         tcp_keepalive=True,
         signature_version=None if signed else UNSIGNED,
     )
-    client = boto3.Session().client(
-        "bedrock-runtime", region_name=region or None, endpoint_url=base_url or None, config=config
-    )
+    try:
+        client = boto3.Session().client(
+            "bedrock-runtime", region_name=region or None, endpoint_url=base_url or None, config=config
+        )
+    except ValueError as error:
+        raise ModelError(f"boto3 refused the model's settings: {error}") from None
     client.meta.events.register("provide-client-params.bedrock-runtime", _take_call_context)
     client.meta.events.register("before-call.bedrock-runtime", _add_api_key)
     return client

@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import closing
 from functools import lru_cache
@@ -83,7 +84,7 @@ def complete(body: dict[str, Any], *, base_url: str, api_key: str, timeout: floa
         }
         response = client.post("/chat/completions", cast_to=httpx2.Response, body=body, options=options, stream=True)
         with closing(response):
-            yield from _read(response)
+            yield from _read(_without_endless_pings(response, timeout))
     except openai.APIStatusError as error:
         raise _status_error(error) from None
     except (openai.APIConnectionError, httpx2.HTTPError, httpx2.InvalidURL) as error:
@@ -91,8 +92,24 @@ def complete(body: dict[str, Any], *, base_url: str, api_key: str, timeout: floa
         if isinstance(cause, httpx2.ReadTimeout):
             raise failures.timed_out(timeout) from None
         raise failures.connection_failed(cause) from None
-    except openai.OpenAIError as error:
-        raise ModelError(str(error)) from None
+    except (openai.OpenAIError, TypeError, ValueError) as error:
+        raise ModelError(f"The request could not be made: {error}") from None
+
+
+def _without_endless_pings(response: httpx2.Response, timeout: float) -> httpx2.Response:
+    """Gateways send blanks and comments while they wait, which would put off the socket's timeout for ever."""
+
+    def body() -> Iterator[bytes]:
+        deadline = time.monotonic() + timeout
+        for data in response.iter_bytes():
+            if any(line.strip() and not line.startswith(b":") for line in data.splitlines()):
+                deadline = time.monotonic() + timeout
+            elif time.monotonic() > deadline:
+                raise failures.timed_out(timeout)
+            yield data
+
+    headers = {"content-type": response.headers.get("content-type", "")}
+    return httpx2.Response(response.status_code, headers=headers, content=body(), request=response.request)
 
 
 def _read(response: httpx2.Response) -> Iterator[Event]:
@@ -141,9 +158,11 @@ def _status_error(error: openai.APIStatusError) -> ModelError:
 
 
 def _reason(error: object) -> str:
-    message = error.get("message") if isinstance(error, dict) else error
-    if isinstance(message, str):
-        return message.strip()
+    match error:
+        case {"message": str(message), "metadata": {"raw": str(upstream)}}:  # OpenRouter's shape
+            return f"{message}: {upstream}"
+        case {"message": str(message)} | str(message):
+            return message.strip()
     return json.dumps(error, ensure_ascii=False) if error else ""
 
 

@@ -40,5 +40,7 @@ def scrub(message: str) -> str:
             escaped = json.dumps(secret)[1:-1]
             spellings |= {secret, escaped, escaped.replace("/", r"\/"), quote(os.fsencode(secret), safe="")}
     for spelling in sorted(spellings, key=len, reverse=True):
-        message = message.replace(spelling, _HIDDEN)
+        # A placeholder key such as "x", common with local servers, must not eat the words that contain it.
+        pattern = re.escape(spelling) if len(spelling) >= 8 else rf"(?<!\w){re.escape(spelling)}(?!\w)"
+        message = re.sub(pattern, _HIDDEN, message)
     return _SESSION_TOKEN.sub(_HIDDEN, message)

@@ -26,9 +26,10 @@ class Provider:
         return "".join(chunk.text for chunk in chunks), chunks[-1].finish, chunks[-1].usage
 
     def failure(self, model=None, **fields):
+        finishes = []
         with pytest.raises(ModelError) as raised:
-            for chunk in self.stream(model, **fields):
-                assert chunk.finish is None
+            finishes.extend(chunk.finish for chunk in self.stream(model, **fields))
+        assert not any(finishes)
         return raised.value
 
     @property

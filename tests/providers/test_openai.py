@@ -114,6 +114,7 @@ def test_a_models_refusal_is_a_filtered_answer(openai):
         (Fault.error(429, "Out of credit.", code="insufficient_quota"), False),
         (events({"error": {"message": "Out of credit.", "code": 402}}), False),
         (events({"error": {"message": "Out of credit.", "code": 502}}), True),
+        (events({"error": {"message": "Upstream error", "metadata": {"raw": "Out of credit."}}}), True),
         (Fault.raw(b'{"error": "Out of credit."}'), True),
         (Fault.raw(b'{"detail": "Out of credit."}', status=403), False),
     ],
@@ -129,3 +130,15 @@ def test_a_redirect_is_reported_and_not_followed(openai):
     openai.server.script(Fault(307, headers={"Location": f"{openai.server.url}/elsewhere"}))
     assert "/v1/elsewhere" in str(openai.failure())
     assert len(openai.server.requests) == 1
+
+
+def test_keep_alive_comments_do_not_put_off_the_timeout(openai):
+    openai.server.script(Fault.pings_for_ever())
+    assert "Timed out" in str(openai.failure(timeout=0.3))
+    assert openai.sent.hung_up.wait(10)
+
+
+def test_a_short_key_is_hidden_without_garbling_the_reason(openai, monkeypatch):
+    monkeypatch.setenv("TPIPE_SECRET_KEY", "x")
+    openai.server.script(Fault.error(401, "Key x has expired."))
+    assert str(openai.failure(openai.model(api_key_env="TPIPE_SECRET_KEY"))) == "HTTP 401: Key [secret] has expired."

@@ -196,3 +196,7 @@ def test_an_echoed_key_reaches_neither_message_nor_traceback(provider, monkeypat
     assert "sk-l" not in "".join(traceback.format_exception(error))
     assert error.__context__ is None
     assert len(str(error)) <= 1000
+
+
+def test_an_option_that_cannot_be_sent_fails_for_good(provider):
+    assert not provider.failure(provider.model(options={"seed": object()})).transient

@@ -54,6 +54,7 @@ class Fault:
     breaks: str = ""
     seconds: float = 0
     midway: bool = False
+    ping: bytes = b""
     released: threading.Event = field(default_factory=threading.Event)
 
     @classmethod
@@ -108,6 +109,11 @@ class Fault:
         """Wait for `release()` before answering or, if `midway`, after a stream's first word."""
         return cls.delay(float("inf"), midway)
 
+    @classmethod
+    def pings_for_ever(cls):
+        """After its first word, an OpenAI stream carries only keep-alive comments."""
+        return cls(seconds=float("inf"), midway=True, ping=b": waiting\n\n")
+
     def release(self):
         self.released.set()
 
@@ -158,6 +164,8 @@ class _Handler(BaseHTTPRequestHandler):
     def pause(self, fault):
         deadline = time.monotonic() + fault.seconds
         while (left := deadline - time.monotonic()) > 0 and not fault.released.wait(min(left, 0.05)):
+            if fault.ping:
+                self.send(fault.ping)
             watch = select.poll()
             watch.register(self.connection, select.POLLIN)
             if watch.poll(0):
