@@ -1,6 +1,6 @@
 from typing import Any
 
-from django.apps import AppConfig
+from django.apps import AppConfig, apps
 from django.conf import settings
 from django.db import connections
 from django.db.models.signals import post_migrate
@@ -14,7 +14,7 @@ class SiteConfig(AppConfig):
 
     def ready(self) -> None:
         # The signal is sent only for apps with models.
-        post_migrate.connect(create_default_queue, sender=self.apps.get_app_config("auth"))
+        post_migrate.connect(create_default_queue, sender=apps.get_app_config("auth"))
 
 
 def create_default_queue(using: str, **kwargs: Any) -> None:

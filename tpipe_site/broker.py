@@ -5,7 +5,7 @@ the queue's trigger under an exclusive lock whenever a client starts. This trans
 """
 
 import atexit
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import psycopg
@@ -15,7 +15,7 @@ from pgmq.install import install_pgmq_from_sql
 from psycopg import sql
 from psycopg_pool import ConnectionPool
 
-from tpipe_site.postgres.connections import Connection, connection_string, take_connection
+from tpipe_site.postgres.connections import connection_string, open_pool
 
 # PGMQ's own trigger makes publishers queue for one row, and falls silent when a crash empties that row's table.
 NOTIFY_ON_INSERT = """
@@ -49,10 +49,8 @@ def create_queue(connection: psycopg.Connection, name: str) -> None:
 
 @cache
 def _pool() -> ConnectionPool:
-    Connection.connect(connection_string()).close()
-    pool: Any = ConnectionPool(
+    pool = ConnectionPool(
         connection_string(),
-        connection_class=Connection,
         kwargs={"autocommit": True},
         configure=_skip_disk_waits,
         min_size=1,
@@ -60,9 +58,9 @@ def _pool() -> ConnectionPool:
         timeout=3,
         reconnect_timeout=3,
         num_workers=1,
-        open=True,
+        open=False,
     )
-    pool.getconn = partial(take_connection, pool)
+    open_pool(pool)
     atexit.register(pool.close)
     return pool
 
@@ -91,3 +89,7 @@ class Transport(stock.Transport):
         if self._notify_waiter is None:
             self._notify_waiter = stock._NotifyWaiter(connection_string())
         return self._notify_waiter
+
+    def drain_events(self, connection: Any, timeout: float | None = None, **kwargs: Any) -> None:
+        # A worker notices SIGTERM only between these calls.
+        super().drain_events(connection, timeout and min(timeout, 0.5))

@@ -34,6 +34,13 @@ def read_switch(name: str) -> bool:
         raise SetupError(f"{name} must be true or false, not {text!r}.") from None
 
 
+def read_choice(name: str, choices: Collection[str], default: str) -> str:
+    text = os.environ.get(name, "").strip() or default
+    if text.upper() not in choices:
+        raise SetupError(f"{name} must be one of {', '.join(choices)}, not {text!r}.")
+    return text.upper()
+
+
 def read_list(name: str) -> list[str]:
     return os.environ.get(name, "").replace(",", " ").split()
 

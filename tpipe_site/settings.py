@@ -8,7 +8,7 @@ from typing import Any
 from celery.schedules import crontab
 
 from contexts.core.limits import LIMITS
-from tpipe_site.environment import read_database, read_limits, read_list, read_number, read_switch
+from tpipe_site.environment import read_choice, read_database, read_limits, read_list, read_number, read_switch
 from tpipe_site.home import find_home, read_secret_key
 from tpipe_site.postgres import cluster
 
@@ -178,7 +178,10 @@ LOGGING: dict[str, Any] = {
     "disable_existing_loggers": False,
     "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
     "handlers": {"console": {"class": "logging.StreamHandler", "formatter": "plain"}},
-    "root": {"handlers": ["console"], "level": os.environ.get("TPIPE_LOG_LEVEL", "WARNING").upper()},
+    "root": {
+        "handlers": ["console"],
+        "level": read_choice("TPIPE_LOG_LEVEL", ("DEBUG", "INFO", "WARNING", "ERROR"), "WARNING"),
+    },
     "loggers": {
         "django": {"handlers": [], "level": "NOTSET"},
         # A client's mistake is told to the client.

@@ -25,8 +25,10 @@ from tpipe_site.postgres.binaries import find_server
 USER = DATABASE = "tpipe"
 PORT = 5432  # Only names the socket file.
 RECOVERY_SECONDS = 600
-INITDB_OPTIONS = ("-U", USER, "-A", "trust", "-E", "UTF8", "--locale=C", "--locale-provider=icu", "--icu-locale=und")
+LOCALE = ("--locale=C", "--locale-provider=icu", "--icu-locale=und")
+INITDB_OPTIONS = ("-U", USER, "--auth-local=trust", "--auth-host=reject", "--encoding=UTF8", *LOCALE)
 TUNING = """
+listen_addresses = ''
 fsync = on
 jit = off
 timezone = 'UTC'
@@ -40,8 +42,9 @@ log_min_error_statement = panic
 
 
 class Cluster:
-    def __init__(self, home: Path) -> None:
+    def __init__(self, home: Path, port: int = PORT) -> None:
         self.home = home
+        self.port = port
         self.data = home / "postgres"
         self.log = home / "postgres.log"
         # A socket's path is limited to about 100 bytes, which the state folder's may exceed.
@@ -81,28 +84,31 @@ class Cluster:
                 self.stop()
 
     def stop(self) -> None:
-        if pid := self.pid:
-            with suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGINT)
-        while self._is_alive():
+        asked = None
+        while self.is_alive():
+            # A server that is only just starting has not yet written its pid.
+            if (pid := self.pid) and pid != asked:
+                asked = pid
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGINT)
             time.sleep(0.01)
         shutil.rmtree(self.socket_folder, ignore_errors=True)
 
-    def _is_alive(self) -> bool:
+    def is_alive(self) -> bool:
         with suppress(FileNotFoundError), FileLock(self.data) as server:
             return not server.acquire(shared=True, wait=False)
         return False
 
     def _status(self) -> list[str]:
         with suppress(FileNotFoundError):
-            return (self.data / "postmaster.pid").read_text().splitlines() if self._is_alive() else []
+            return (self.data / "postmaster.pid").read_text().splitlines() if self.is_alive() else []
         return []
 
     def _is_ready(self) -> bool:
         # Late, to keep the watcher process small.
         from psycopg import pq
 
-        address = f"host={self.socket_folder} port={PORT} user={USER} dbname={DATABASE} connect_timeout=5"
+        address = f"host={self.socket_folder} port={self.port} user={USER} dbname={DATABASE} connect_timeout=5"
         return pq.PGconn.ping(address.encode()) == pq.Ping.OK
 
     def _create(self) -> None:
@@ -146,9 +152,14 @@ class Cluster:
             _make_private(self.socket_folder, _account(self.data))
             for stale in (self.data / "postmaster.pid", *self.socket_folder.iterdir()):
                 stale.unlink(missing_ok=True)
-            options = ("-h", "", "-k", str(self.socket_folder), "-p", str(PORT))
+            self._watch()
+            options = ("-k", str(self.socket_folder), "-p", str(self.port))
             server = self._spawn(programs / "postgres", self.data, folder, *options)
-        # The watcher stops the server when its last user dies without leaving.
+        threading.Thread(target=server.wait, daemon=True).start()
+        return server
+
+    def _watch(self) -> None:
+        """Leave a process behind that stops the server if its last user dies without leaving."""
         watcher = subprocess.Popen(
             [sys.executable, "-S", "-m", __name__, self.home],
             cwd=Path(__file__).parents[2],
@@ -157,9 +168,7 @@ class Cluster:
             stderr=subprocess.DEVNULL,
             start_new_session=True,
         )
-        for process in (server, watcher):
-            threading.Thread(target=process.wait, daemon=True).start()
-        return server
+        threading.Thread(target=watcher.wait, daemon=True).start()
 
     def _spawn(
         self, program: Path, data: Path, folder: FileLock, *options: str, single_user: bool = False

@@ -1,7 +1,10 @@
 """Connections that start the embedded server when it is needed, in pools that outlive a restart."""
 
 import select
-from functools import cache
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache, partial
 from typing import Any, Self
 
 import psycopg
@@ -27,6 +30,16 @@ def connection_string(**overrides: str | None) -> str:
     return make_conninfo(**{**options, **given, "dbname": database["NAME"], **overrides})
 
 
+@contextmanager
+def exclusively(task: str) -> Iterator[None]:
+    """Do `task` in one process at a time, across machines."""
+    with Connection.connect(connection_string(), autocommit=True) as connection:
+        # Polled, because CREATE INDEX CONCURRENTLY would wait for a statement that is waiting for it.
+        while connection.execute("SELECT pg_try_advisory_lock(hashtext(%s))", [task]).fetchone() != (True,):
+            time.sleep(0.1)
+        yield
+
+
 class Connection(psycopg.Connection):
     @classmethod
     def connect(cls, *args: Any, **kwargs: Any) -> Self:
@@ -35,7 +48,15 @@ class Connection(psycopg.Connection):
         return super().connect(*args, **kwargs)
 
 
-def take_connection(pool: ConnectionPool, timeout: float | None = None) -> psycopg.Connection:
+def open_pool(pool: Any) -> None:
+    """Open a new pool, or say at once why the database cannot be reached, which the pool would hide in a timeout."""
+    Connection.connect(pool.conninfo, **pool.kwargs).close()
+    pool.connection_class = Connection
+    pool.getconn = partial(_take_connection, pool)
+    pool.open()
+
+
+def _take_connection(pool: ConnectionPool, timeout: float | None = None) -> psycopg.Connection:
     """A live connection from the pool.
 
     The pool's own check costs a round trip on every use, and after a restart it sleeps longer and longer for each dead
