@@ -5,12 +5,15 @@ from pipelines.providers.context_sizes import known_context_size
 from pipelines.providers.factory import PROVIDERS, make_model
 from pipelines.providers.local import FunctionModel, PreviewModel
 from pipelines.providers.openai import OpenAIModel
+from pipelines.providers.pipes import BedrockPipe, OpenAIPipe
 
 __all__ = [
     "PROVIDERS",
     "BedrockModel",
+    "BedrockPipe",
     "FunctionModel",
     "OpenAIModel",
+    "OpenAIPipe",
     "PreviewModel",
     "known_context_size",
     "make_model",
