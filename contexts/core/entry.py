@@ -42,6 +42,8 @@ class LoreEntry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=T
     delay_until_recursion: Count = 0
     scan_depth: Count | None = None
     probability: Annotated[float, Meta(ge=0, le=100)] = 100.0
+    # The value grew by appending, so when it does not fit a prompt its end is worth sending.
+    appended: bool = False
     title: str = ""
     folder: str = ""
     source_id: str = ""
@@ -70,7 +72,10 @@ class LoreEntry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=T
 
 def make_entry(data: Mapping[str, Any]) -> LoreEntry:
     """The one gate for entries from outside: a valid entry, or an error that names the field."""
-    entry = convert(data, LoreEntry)
+    return check_entry(convert(data, LoreEntry))
+
+
+def check_entry(entry: LoreEntry) -> LoreEntry:
     check_key(entry.key)
     check_text(entry.value, "value")
     for name in (*KEY_LISTS, "secondary_keys"):
@@ -116,3 +121,8 @@ class PageSettings(Struct, frozen=True, omit_defaults=True, forbid_unknown_field
     review_writes: bool = False
     description: str = ""
     extras: dict[str, Any] | None = None
+
+
+def make_settings(data: Mapping[str, Any]) -> PageSettings:
+    check_json(dict(data), "")
+    return convert(data, PageSettings)

@@ -19,6 +19,7 @@ class Limits:
     value_bytes: int = MB
     triggers_per_entry: int = 5_000
     entries_per_page: int = 200_000
+    pages_at_once: int = 200
     upload_bytes: int = 100 * MB
     run_input_bytes: int = 2 * MB
     json_depth: int = 64
@@ -95,3 +96,12 @@ def convert(data: object, kind: type[T]) -> T:
 def make_storable(text: str) -> str:
     """For a model's output, which is paid for and so is mended rather than refused."""
     return _UNSTORABLE.sub("\ufffd", text)
+
+
+def parse_json(text: str | bytes) -> Any:
+    try:
+        return msgspec.json.decode(text)
+    except RecursionError:
+        raise BadInput(f"the JSON is nested more than {LIMITS.json_depth} levels deep.") from None
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise BadInput(f"{error}.") from None

@@ -1,0 +1,142 @@
+"""Changes: the one form in which context travels between pipes, checkpoints, pages, caches and history.
+
+Their JSON is a storage format. `position` appears only in a page's history, where it pins an item's place.
+"""
+
+from collections.abc import Iterable
+from typing import Any, ClassVar, Literal, get_args
+
+import msgspec
+from msgspec import Struct, structs
+
+from contexts.core.entry import Element, LoreEntry, Turn
+
+Scheme = Literal["emplace", "append", "preserve", "immutable"]
+SCHEMES: tuple[Scheme, ...] = get_args(Scheme)
+
+
+class _Change(Struct, frozen=True, omit_defaults=True, tag_field="op", repr_omit_defaults=True):
+    @property
+    def op(self) -> str:
+        return str(self.__struct_config__.tag)
+
+
+class EntryChange(_Change, frozen=True):
+    key: str
+
+
+class SetEntry(EntryChange, frozen=True, tag="set"):
+    """Set the fields given. With `whole`, the others go back to their defaults."""
+
+    fields: dict[str, Any] = {}
+    whole: bool = False
+    only_new: bool = False
+    position: int | None = None
+
+    @classmethod
+    def of(cls, entry: LoreEntry, position: int | None = None) -> "SetEntry":
+        return cls(entry.key, entry.given_fields(), whole=True, position=position)
+
+
+class AppendEntry(EntryChange, frozen=True, tag="append"):
+    """Join `text` to the value with a space. An existing entry gains only the key lists among `fields`."""
+
+    text: str
+    fields: dict[str, Any] = {}
+
+
+class IncrementEntry(EntryChange, frozen=True, tag="increment"):
+    """Add to a value that is a number. A new entry starts from zero and takes `fields`."""
+
+    by: int | float = 1
+    fields: dict[str, Any] = {}
+
+
+class TruncateEntry(EntryChange, frozen=True, tag="truncate"):
+    """Undoes an append without storing the old value."""
+
+    length: int
+    fields: dict[str, Any] = {}
+
+
+class RemoveEntry(EntryChange, frozen=True, tag="remove"):
+    pass
+
+
+class AddElement(_Change, frozen=True, tag="add_element"):
+    shelf: ClassVar[str] = "elements"
+    item: Element
+    position: int | None = None
+
+
+class RemoveElement(_Change, frozen=True, tag="remove_element"):
+    shelf: ClassVar[str] = "elements"
+    id: str
+
+
+class AddTurn(_Change, frozen=True, tag="add_turn"):
+    shelf: ClassVar[str] = "turns"
+    item: Turn
+    position: int | None = None
+
+
+class RemoveTurn(_Change, frozen=True, tag="remove_turn"):
+    shelf: ClassVar[str] = "turns"
+    id: str
+
+
+class Configure(_Change, frozen=True, tag="configure"):
+    """Set some of the page's settings."""
+
+    fields: dict[str, Any]
+
+
+Change = (
+    SetEntry
+    | AppendEntry
+    | IncrementEntry
+    | TruncateEntry
+    | RemoveEntry
+    | AddElement
+    | RemoveElement
+    | AddTurn
+    | RemoveTurn
+    | Configure
+)
+Removal = RemoveEntry | RemoveElement | RemoveTurn
+
+_decoder = msgspec.json.Decoder(list[Change])
+
+
+def encode_changes(changes: list[Change]) -> str:
+    return msgspec.json.encode(changes).decode()
+
+
+def decode_changes(text: str) -> list[Change]:
+    return _decoder.decode(text)
+
+
+def target_of(change: Change) -> tuple[str, str] | None:
+    """The shelf that a change touches and the key on it."""
+    if isinstance(change, EntryChange):
+        return "entries", change.key
+    if isinstance(change, AddElement | AddTurn):
+        return change.shelf, change.item.id
+    return None if isinstance(change, Configure) else (change.shelf, change.id)
+
+
+def without_position(change: Change) -> Change:
+    return structs.replace(change, position=None) if isinstance(change, SetEntry | AddElement | AddTurn) else change
+
+
+def removal_of(change: Change) -> Removal | None:
+    """The change that takes away what `change` touches."""
+    target = target_of(change)
+    return target and REMOVALS[target[0]](target[1])
+
+
+REMOVALS: dict[str, type[Removal]] = {"entries": RemoveEntry, "elements": RemoveElement, "turns": RemoveTurn}
+
+
+def entry_keys(changes: Iterable[Change]) -> set[str]:
+    return {change.key for change in changes if isinstance(change, EntryChange)}

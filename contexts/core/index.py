@@ -1,0 +1,76 @@
+"""What is built once from a layer of entries, so that selection costs what the text and the hits cost."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+
+from ahocorasick_rs import BytesAhoCorasick, Implementation
+
+from contexts.core.entry import LoreEntry
+from contexts.core.shelf import Layer
+from contexts.core.triggers import fold, has_macro, pattern_of
+
+# A full transition table scans about twice as fast, but is only affordable for a small set of triggers.
+DFA_BYTES = 8_000
+# Long texts are scanned in slices, which bounds the list of matches held at once.
+SLICE_BYTES = 32_768
+
+Slot = tuple[int, LoreEntry]
+
+
+class LoreIndex:
+    def __init__(self, layer: Layer[LoreEntry]) -> None:
+        self._layer = layer
+        self.constant: list[Slot] = []
+        # Patterns and triggers with macros, which the automaton cannot hold.
+        self.computed: list[tuple[Slot, str]] = []
+        self.required_by: dict[str, list[Slot]] = {}
+        self.deepest_scan = 0
+        owners: dict[bytes, list[tuple[Slot, str, bool]]] = {}
+        for slot in layer.filled():
+            entry = slot[1]
+            if entry.constant:
+                self.constant.append(slot)
+            plain = _is_plain(entry)
+            for trigger in entry.triggers:
+                if ("{{" in trigger and has_macro(trigger)) or (trigger[0] == "/" and pattern_of(trigger, entry)):
+                    self.computed.append((slot, trigger))
+                owners.setdefault(fold(trigger).encode(), []).append((slot, trigger, plain))
+            for name in entry.required_keys:
+                self.required_by.setdefault(name, []).append(slot)
+            if entry.scan_depth:
+                self.deepest_scan = max(self.deepest_scan, entry.scan_depth)
+        self.owners = list(map(tuple, owners.values()))
+        self._overlap = max(map(len, owners), default=0)
+        kind = Implementation.DFA if sum(map(len, owners)) <= DFA_BYTES else Implementation.ContiguousNFA
+        self._find = BytesAhoCorasick(owners, implementation=kind).find_matches_as_indexes
+
+    def occurring(self, folded: bytes) -> set[int]:
+        """The places in `owners` of the triggers that occur in a folded text."""
+        if len(folded) <= SLICE_BYTES:
+            return {match[0] for match in self._find(folded, True)}
+        slices = (folded[at : at + SLICE_BYTES + self._overlap] for at in range(0, len(folded), SLICE_BYTES))
+        return {match[0] for part in slices for match in self._find(part, True)}
+
+    @cached_property
+    def aliased_by(self) -> dict[str, list[Slot]]:
+        slots = defaultdict(list)
+        for slot in self._layer.filled():
+            for alias in slot[1].alias_keys:
+                slots[alias].append(slot)
+        return dict(slots)
+
+
+def _is_plain(entry: LoreEntry) -> bool:
+    """Whether any occurrence of a trigger fires the entry, with nothing further to check."""
+    narrowed = entry.case_sensitive or entry.whole_words or entry.secondary_keys or entry.delay_until_recursion
+    return entry.enabled and entry.probability == 100 and entry.scan_depth is None and not narrowed
+
+
+def by_weight(layer: Layer[LoreEntry], newest_first: bool) -> list[Slot]:
+    direction = -1 if newest_first else 1
+    return sorted(_enabled(layer), key=lambda slot: (not slot[1].pinned, -slot[1].weight, direction * slot[0]))
+
+
+def _enabled(layer: Layer[LoreEntry]) -> Iterator[Slot]:
+    return (slot for slot in layer.filled() if slot[1].enabled)

@@ -1,0 +1,169 @@
+"""Spending a token budget on lore. Prompts, the REST API and the admin's test box all choose here."""
+
+import heapq
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from msgspec import Struct
+
+from contexts.core.entry import LoreEntry
+from contexts.core.firing import Firing
+from contexts.core.hits import Dropped, Hit, rank
+from contexts.core.index import by_weight
+from contexts.core.scan import Scan
+from contexts.core.shelf import Shelf, Tier
+from contexts.core.tokens import TokenCounter
+from contexts.core.triggers import expand_macros
+
+MISFITS_IN_A_ROW = 32
+CUT_MARK = "…"
+
+# What it costs to send an entry with the given value.
+Price = Callable[[LoreEntry, str], int]
+
+
+class Choice(Struct, gc=False):
+    """`value` is what is sent: macros filled in and, if `cut`, only the newest part."""
+
+    book: int
+    hit: Hit
+    value: str
+    tokens: int
+    cut: bool = False
+
+    @property
+    def reason(self) -> str:
+        return self.hit.reason + ("; too long, so cut to its newest part" if self.cut else "")
+
+
+def select_lore(
+    entries: Shelf[LoreEntry], text: str, max_tokens: int | None, fill: bool, count_tokens: TokenCounter
+) -> list[LoreEntry]:
+    """TPipe's selection: whole entries, priced by their values, whatever their page's recall."""
+    left = float("inf") if max_tokens is None else max_tokens
+    if fill and left <= 0:
+        return []
+    firing = Firing(entries, Scan(text))
+    chosen = []
+    for hit in firing.fired:
+        if (cost := count_tokens(hit.entry.value)) <= left:
+            chosen.append(hit.entry)
+            left -= cost
+    if fill:
+        for hit in _eligible(firing, chosen, _in_weight_order(entries, entries.tiers, newest_first=False)):
+            if left == 0:
+                break
+            if (cost := count_tokens(hit.entry.value)) <= left:
+                chosen.append(hit.entry)
+                left -= cost
+    return chosen
+
+
+class Selection:
+    """What several books offer one budget: the entries that fire, then what each page's `recall` adds."""
+
+    def __init__(self, books: Sequence[Shelf[LoreEntry]], scan: Scan, max_tokens: int, price: Price) -> None:
+        self.chosen: list[Choice] = []
+        self.dropped: list[Dropped] = []
+        self._budget = self._left = max_tokens
+        self._price = price
+        self._macros = scan.macros
+        self._taken: list[list[LoreEntry]] = [[] for _ in books]
+
+        firings = [Firing(book, scan) for book in books]
+        for book, hit in _interleaved([firing.fired for firing in firings], rank):
+            self._offer(book, hit)
+        self._fill(_interleaved([self._recalled(book, firing) for book, firing in enumerate(firings)], _recall_rank))
+        for choice in self.chosen:
+            if choice.cut:
+                self._left += choice.tokens
+                self._cut(choice, self._left)
+        for firing in firings:
+            self.dropped += firing.blocked
+
+    @property
+    def tokens(self) -> int:
+        return self._budget - self._left
+
+    def _recalled(self, book: int, firing: Firing) -> Iterator[Hit]:
+        tiers = [tier for tier in firing.entries.tiers if tier.origin.settings.recall == "all"]
+        if tiers:
+            decided = {hit.entry.key for hit in firing.fired} | {dropped.key for dropped in firing.blocked}
+            hits = _in_weight_order(firing.entries, tiers, newest_first=True)
+            yield from _eligible(firing, self._taken[book], (hit for hit in hits if hit.entry.key not in decided))
+
+    def _fill(self, hits: Iterable[tuple[int, Hit]]) -> None:
+        misfits = 0
+        for book, hit in hits:
+            misfits = 0 if self._offer(book, hit) else misfits + 1
+            if misfits == MISFITS_IN_A_ROW or self._left <= 0:
+                return
+
+    def _offer(self, book: int, hit: Hit) -> bool:
+        entry = hit.entry
+        value = expand_macros(entry.value, self._macros)
+        choice = Choice(book, hit, value, self._price(entry, value))
+        if choice.tokens <= self._left:
+            self._left -= choice.tokens
+        # Half of what is left for now, so that it cannot starve the rest; it gets their leftovers at the end.
+        elif not (entry.appended and (self._cut(choice, self._left // 2) or self._cut(choice, self._left))):
+            kind = "constant, but over" if entry.constant else "over"
+            reason = f"{kind} budget: needs {choice.tokens} tokens with {max(self._left, 0)} left"
+            self.dropped.append(Dropped(entry.key, reason, hit.origin.page))
+            return False
+        self.chosen.append(choice)
+        self._taken[book].append(entry)
+        return True
+
+    def _cut(self, choice: Choice, allowance: int) -> bool:
+        """Shorten a choice to the longest end of its value that costs no more than `allowance`, and pay for it."""
+        entry = choice.hit.entry
+        value = expand_macros(entry.value, self._macros)
+        fits, too_long = 0, min(len(value), 32 * allowance + 1)
+        while too_long - fits > 1:
+            length = (fits + too_long) // 2
+            if self._price(entry, CUT_MARK + value[-length:]) <= allowance:
+                fits = length
+            else:
+                too_long = length
+        if fits:
+            choice.value, choice.cut = CUT_MARK + value[-fits:], True
+            choice.tokens = self._price(entry, choice.value)
+        if choice.cut:
+            self._left -= choice.tokens
+        return choice.cut
+
+
+def _recall_rank(hit: Hit) -> tuple[bool, int, int]:
+    return not hit.entry.pinned, -hit.entry.weight, -hit.position
+
+
+def _interleaved(books: Sequence[Iterable[Hit]], order: Callable[[Hit], tuple[int, ...]]) -> Iterator[tuple[int, Hit]]:
+    """Several ranked lists as one. Positions mean nothing across books, so ties go to the earlier book."""
+
+    def numbered(book: int, hits: Iterable[Hit]) -> Iterator[tuple[int, Hit]]:
+        return ((book, hit) for hit in hits)
+
+    return heapq.merge(*map(numbered, range(len(books)), books), key=lambda pair: order(pair[1])[:-1])
+
+
+def _in_weight_order(entries: Shelf[LoreEntry], tiers: list[Tier[LoreEntry]], *, newest_first: bool) -> Iterator[Hit]:
+    def current(tier: Tier[LoreEntry]) -> Iterator[Hit]:
+        for position, entry in tier.layer.derive(by_weight, newest_first):
+            if entries.shows(entry.key, position + tier.offset, entry):
+                yield Hit(entry, position + tier.offset, tier.origin, "recall")
+
+    return heapq.merge(*map(current, tiers), key=_recall_rank if newest_first else rank)
+
+
+def _eligible(firing: Firing, chosen: list[LoreEntry], hits: Iterable[Hit]) -> Iterator[Hit]:
+    """Those not yet chosen whose requirements the chosen ones meet. The caller adds to `chosen` as it goes."""
+    taken = {entry.key for entry in chosen}
+    met: set[str] = set()
+    counted = 0
+    for hit in hits:
+        entry = hit.entry
+        if entry.required_keys and counted < len(chosen):
+            met |= firing.names_met_by(chosen[counted:])
+            counted = len(chosen)
+        if entry.key not in taken and met.issuperset(entry.required_keys) and not firing.barred(entry):
+            yield hit

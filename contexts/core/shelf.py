@@ -1,0 +1,210 @@
+"""An immutable ordered map whose edited copies share almost everything with the original.
+
+A shelf is a few layers, each several times larger than the one above it. An edit adds a small layer on top, so
+whatever was built from the large ones (a trigger automaton, a sort order) stays valid. A layer is folded into the
+one below only when it has grown to a fair fraction of it, which keeps the average cost of an edit flat.
+"""
+
+import heapq
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from operator import itemgetter
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from contexts.core.entry import PageSettings
+
+V = TypeVar("V")
+T = TypeVar("T")
+
+GROWTH = 8
+SMALL_LAYER = 16
+
+_position = itemgetter(0)
+
+
+class Origin(NamedTuple):
+    """Where items came from. `page` is None for those made in memory."""
+
+    page: str | None = None
+    settings: PageSettings = PageSettings()
+
+
+class Layer(Generic[V]):
+    """Maps a key to its position and item, or to None where the key was removed."""
+
+    __slots__ = ("_derived", "_lock", "slots")
+
+    def __init__(self, slots: dict[str, tuple[int, V] | None]) -> None:
+        self.slots = slots
+        self._derived: dict[Any, Any] = {}
+        self._lock = threading.RLock()
+
+    def derive(self, build: Callable[..., T], *arguments: Any) -> T:
+        """`build(self, *arguments)`, computed once however many threads ask."""
+        key = (build, arguments) if arguments else build
+        if key not in self._derived:
+            with self._lock:
+                if key not in self._derived:
+                    self._derived[key] = build(self, *arguments)
+        derived: T = self._derived[key]
+        return derived
+
+    def filled(self) -> Iterator[tuple[int, V]]:
+        return filter(None, self.slots.values())
+
+
+class Tier(NamedTuple, Generic[V]):
+    """A layer as one shelf sees it: `offset` turns the layer's positions into the shelf's."""
+
+    layer: Layer[V]
+    offset: int
+    origin: Origin
+
+
+class Shelf(Generic[V]):
+    """Its own layers, newest first, over other shelves (`sources`) that it holds by reference."""
+
+    __slots__ = ("_tiers", "held", "layers", "next_position", "origin", "sources")
+
+    def __init__(
+        self,
+        origin: Origin,
+        layers: tuple[Layer[V], ...] = (),
+        sources: tuple[tuple["Shelf[V]", int], ...] = (),
+        held: int = 0,
+        next_position: int = 0,
+    ) -> None:
+        self.origin = origin
+        self.layers = layers
+        self.sources = sources
+        # Counts a key twice when two sources have it; `len` is exact, but may have to look at every key.
+        self.held = held
+        self.next_position = next_position
+        self._tiers: list[Tier[V]] | None = None
+
+    @classmethod
+    def of(cls, origin: Origin, slots: dict[str, Any], next_position: int) -> "Shelf[V]":
+        return cls(origin, (Layer(slots),) if slots else (), (), len(slots), next_position)
+
+    def __len__(self) -> int:
+        return self.held if self._counts_exactly() else len(self.slots())
+
+    def _counts_exactly(self) -> bool:
+        if len(self.sources) == 1:
+            return not self.layers and self.sources[0][0]._counts_exactly()
+        return not self.sources
+
+    def find(self, key: str) -> tuple[int, V, Origin] | None:
+        for layer in self.layers:
+            if key in layer.slots:
+                slot = layer.slots[key]
+                return slot and (slot[0], slot[1], self.origin)
+        for source, offset in self.sources:
+            if found := source.find(key):
+                return (found[0] + offset, found[1], found[2]) if offset else found
+        return None
+
+    def get(self, key: str) -> V | None:
+        found = self.find(key)
+        return found[1] if found else None
+
+    def shows(self, key: str, position: int, item: V) -> bool:
+        """Whether an item met in one of the tiers is the current one, rather than replaced or removed above."""
+        found = self.find(key)
+        return found is not None and found[1] is item and found[0] == position
+
+    @property
+    def tiers(self) -> list[Tier[V]]:
+        if self._tiers is None:
+            tiers = [Tier(layer, 0, self.origin) for layer in self.layers]
+            for source, offset in self.sources:
+                tiers += [Tier(tier.layer, tier.offset + offset, tier.origin) for tier in source.tiers]
+            self._tiers = tiers
+        return self._tiers
+
+    def slots(self) -> dict[str, tuple[int, V]]:
+        merged: dict[str, Any] = {}
+        for source, offset in reversed(self.sources):
+            found = source.slots()
+            merged.update({key: (at + offset, item) for key, (at, item) in found.items()} if offset else found)
+        for layer in reversed(self.layers):
+            merged.update(layer.slots)
+        return {key: slot for key, slot in merged.items() if slot} if None in merged.values() else merged
+
+    def items(self) -> list[V]:
+        return [item for _, item in sorted(self.slots().values(), key=_position)]
+
+    def newest(self) -> Iterator[V]:
+        """From the last item backwards, at a cost that follows how many are taken."""
+
+        def backwards(tier: Tier[V]) -> Iterator[tuple[int, str, V]]:
+            return ((at + tier.offset, key, item) for at, key, item in tier.layer.derive(_newest_first))
+
+        for at, key, item in heapq.merge(*map(backwards, self.tiers), key=_position, reverse=True):
+            if self.shows(key, at, item):
+                yield item
+
+    def over(self, source: "Shelf[V]", *, lowest: bool = False) -> "Shelf[V]":
+        """Add a source, which wins over the other sources unless `lowest`. This shelf's own layers win over all."""
+        if not source.tiers:
+            return self
+        added = ((source, self.next_position),)
+        sources = self.sources + added if lowest else added + self.sources
+        next_position = self.next_position + source.next_position
+        return Shelf(self.origin, self.layers, sources, self.held + source.held, next_position)
+
+    def keys_unlike(self, other: "Shelf[V]") -> Iterable[str]:
+        """Every key on which two shelves may differ; only a few when one is an edited copy of the other."""
+        mine, theirs = ([tier.layer for tier in shelf.tiers] for shelf in (self, other))
+        while mine and theirs and mine[-1] is theirs[-1]:
+            del mine[-1], theirs[-1]
+        return {key: None for layer in mine + theirs for key in layer.slots}
+
+
+def _newest_first(layer: Layer[V]) -> list[tuple[int, str, V]]:
+    return sorted(((slot[0], key, slot[1]) for key, slot in layer.slots.items() if slot), key=_position, reverse=True)
+
+
+class ShelfDraft(Generic[V]):
+    """Edits to a shelf, gathered until `seal` makes the next shelf of them."""
+
+    __slots__ = ("base", "edits", "held", "next_position")
+
+    def __init__(self, base: Shelf[V]) -> None:
+        self.base = base
+        self.edits: dict[str, tuple[int, V] | None] = {}
+        self.held = base.held
+        self.next_position = base.next_position
+
+    def find(self, key: str) -> tuple[int, V] | None:
+        if key in self.edits:
+            return self.edits[key]
+        found = self.base.find(key)
+        return found and (found[0], found[1])
+
+    def add(self, key: str, item: V, position: int | None) -> int:
+        """Add an item whose key is not there, at the end unless it is given back its old position."""
+        position = self.next_position if position is None else position
+        self.next_position = max(self.next_position, position + 1)
+        self.held += 1
+        self.edits[key] = (position, item)
+        return position
+
+    def remove(self, key: str) -> None:
+        self.held -= 1
+        self.edits[key] = None
+
+    def seal(self, origin: Origin) -> Shelf[V]:
+        base = self.base
+        if not self.edits and origin is base.origin:
+            return base
+        top, layers = self.edits, list(base.layers)
+        while top and layers and len(layers[0].slots) <= max(SMALL_LAYER, GROWTH * len(top)):
+            top = layers.pop(0).slots | top
+        if not layers and not base.sources and None in top.values():
+            top = {key: slot for key, slot in top.items() if slot}
+        if top:
+            layers.insert(0, Layer(top))
+        self.base = Shelf(origin, tuple(layers), base.sources, self.held, self.next_position)
+        self.edits = {}
+        return self.base

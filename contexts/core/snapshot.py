@@ -1,0 +1,52 @@
+"""The state of a page, or of several seen together, at one moment."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from msgspec import Struct, structs
+
+from contexts.core.entry import Element, LoreEntry, Turn
+from contexts.core.shelf import Origin, Shelf
+
+
+class Snapshot(Struct, frozen=True, eq=False):
+    """Immutable, so threads and runs share it. `uid` is a stored page's identity: empty when there is no such page."""
+
+    entries: Shelf[LoreEntry]
+    elements: Shelf[Element]
+    turns: Shelf[Turn]
+    uid: str = ""
+    version: int = 0
+
+    @classmethod
+    def empty(cls, origin: Origin | None = None) -> "Snapshot":
+        shelf: Shelf[Any] = Shelf(origin or _NOWHERE)
+        return cls(shelf, shelf, shelf)
+
+    @classmethod
+    def viewing(cls, sources: Iterable["Snapshot"]) -> "Snapshot":
+        """Sources by reference, later ones winning. What is written on top is working memory: its recall is `all`."""
+        sources = list(sources)
+        origin = _NOWHERE
+        if sources:
+            origin = Origin(None, structs.replace(sources[-1].origin.settings, recall="all"))
+        view = cls.empty(origin)
+        for source in sources:
+            view = view.over(source)
+        return view
+
+    @property
+    def origin(self) -> Origin:
+        return self.entries.origin
+
+    def over(self, source: "Snapshot", *, lowest: bool = False) -> "Snapshot":
+        return Snapshot(
+            self.entries.over(source.entries, lowest=lowest),
+            self.elements.over(source.elements, lowest=lowest),
+            self.turns.over(source.turns, lowest=lowest),
+            self.uid,
+            self.version,
+        )
+
+
+_NOWHERE = Origin()

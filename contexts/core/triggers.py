@@ -1,0 +1,90 @@
+"""Whether one trigger occurs in one text: as a substring, as a whole word or as a pattern."""
+
+import functools
+import math
+import unicodedata
+from collections.abc import Mapping
+
+import regex
+
+from contexts.core.entry import LoreEntry
+
+PATTERN_SECONDS = 0.05
+MAX_REPEATS = 10_000
+
+_UNSPACED = "".join(
+    rf"\p{{scx={script}}}"
+    for script in ("Han", "Hiragana", "Katakana", "Hangul", "Thai", "Lao", "Khmer", "Myanmar", "Tibetan")
+)
+# These scripts put no space between words, or between a word and its particles, so any place may be a boundary.
+_is_unspaced = regex.compile(rf"[[{_UNSPACED}]--\p{{sc=Inherited}}--\p{{Latin}}]", regex.V1).match
+_is_word = regex.compile(r"\w").match
+_SLASHED = regex.compile(r"/(?P<body>(?:[^/\\]|\\.)+)/(?P<flags>[gimsuy]*)", regex.DOTALL)
+_PATTERN_SIGNS = frozenset("\\^$*+?()[]{}|")
+_FLAGS = {"i": regex.IGNORECASE, "m": regex.MULTILINE, "s": regex.DOTALL}
+_MACRO = regex.compile(r"\{\{(char|user)\}\}", regex.IGNORECASE)
+
+
+def normalise(text: str) -> str:
+    return text if text.isascii() else unicodedata.normalize("NFC", text)
+
+
+def fold(text: str) -> str:
+    return normalise(text).lower()
+
+
+def find_literal(needle: str, text: str, *, whole_words: bool) -> int:
+    at = text.find(needle)
+    while whole_words and at >= 0:
+        end = at + len(needle)
+        if _is_boundary(text[at - 1 : at] if at else "", needle[0]) and _is_boundary(text[end : end + 1], needle[-1]):
+            break
+        at = text.find(needle, at + 1)
+    return at
+
+
+def _is_boundary(neighbour: str, edge: str) -> bool:
+    return not _is_word(neighbour) or bool(_is_unspaced(neighbour) or _is_unspaced(edge))
+
+
+def looks_like_pattern(trigger: str, entry: LoreEntry) -> bool:
+    """`/pattern/flags`. On an entry that matches its own key, a plain path such as `/api/` stays literal."""
+    shape = _SLASHED.fullmatch(trigger) if trigger[0] == "/" else None
+    return bool(shape and (shape["flags"] or not entry.match_key or not _PATTERN_SIGNS.isdisjoint(shape["body"])))
+
+
+@functools.lru_cache(maxsize=4096)
+def compile_pattern(trigger: str) -> "regex.Pattern[str] | None":
+    """Compile a JavaScript-style `/pattern/flags`. None if it is invalid: it is then matched as literal text."""
+    shape = _SLASHED.fullmatch(trigger)
+    if shape is None:
+        return None
+    body = normalise(shape["body"]).replace("[^]", r"[\s\S]")
+    body = regex.sub(r"\\u\{([0-9a-fA-F]{1,6})\}", lambda escape: rf"\U{escape[1]:0>8}", body)
+    body = regex.sub(r"\\k<(\w+)>", r"\\g<\1>", body)
+    # The library unrolls counted repeats as it compiles, and no time limit covers that.
+    repeats = [(bool(group), int(count)) for group, count in regex.findall(r"(\)?)\{(\d+)", body)]
+    nested = math.prod(max(count, 1) for on_group, count in repeats if on_group)
+    if nested * max((count for on_group, count in repeats if not on_group), default=1) > MAX_REPEATS:
+        return None
+    if "y" in shape["flags"]:
+        body = rf"\A(?:{body})"
+    try:
+        return regex.compile(body, sum(flag for letter, flag in _FLAGS.items() if letter in shape["flags"]))
+    except (regex.error, RecursionError, ValueError, OverflowError):
+        return None
+
+
+def pattern_of(trigger: str, entry: LoreEntry) -> "regex.Pattern[str] | None":
+    return compile_pattern(trigger) if looks_like_pattern(trigger, entry) else None
+
+
+def has_macro(text: str) -> bool:
+    return "{{" in text and _MACRO.search(text) is not None
+
+
+def expand_macros(text: str, macros: Mapping[str, str]) -> str:
+    """Fill in `{{char}}` and `{{user}}`. One that has no value stays as it is."""
+    if not macros or "{{" not in text:
+        return text
+    return _MACRO.sub(lambda macro: macros.get(macro[1].lower(), macro[0]), text)

@@ -1,0 +1,186 @@
+"""The rules for writing a run's changes to pages as they now are: locks, conflicts and review."""
+
+import hashlib
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Literal, Protocol
+
+import msgspec
+from msgspec import Struct
+
+from contexts.core.changes import (
+    AddElement,
+    AddTurn,
+    Change,
+    Configure,
+    EntryChange,
+    IncrementEntry,
+    RemoveEntry,
+    SetEntry,
+    target_of,
+    without_position,
+)
+from contexts.core.draft import Draft
+from contexts.core.entry import PageSettings
+from contexts.core.errors import Conflict
+from contexts.core.hits import quoted
+from contexts.core.merging import difference
+from contexts.core.snapshot import Snapshot
+
+NOTHING_WRITTEN = "Nothing was written"
+
+WriteMode = Literal["merge", "replace", "propose"]
+OnConflict = Literal["propose", "fail"]
+Status = Literal["applied", "held", "refused", "unwritten"]
+
+
+class Seen(Struct, frozen=True, array_like=True):
+    """The page that a run first pulled. A missing page has no `uid`."""
+
+    uid: str
+    version: int
+
+
+class StepChange(Struct, frozen=True, array_like=True):
+    step: str
+    change: Change
+    propose: bool = False
+
+
+class PageWrite(Struct, frozen=True):
+    """A `replacement` becomes the whole page; `changes` then follow it."""
+
+    page: str
+    changes: list[StepChange]
+    seen: Seen | None = None
+    replacement: Snapshot | None = None
+
+
+class WriteResult(Struct, omit_defaults=True):
+    page: str | None
+    op: str
+    key: str
+    status: Status
+    step: str = ""
+    reason: str = ""
+    proposal: int | None = None
+
+    @classmethod
+    def of(cls, page: str | None, made: StepChange, status: Status, reason: str = "") -> "WriteResult":
+        target = target_of(made.change)
+        return cls(page, made.change.op, target[1] if target else "", status, made.step, reason)
+
+
+class OpenPage(Protocol):
+    """A page that nobody else can write for the moment."""
+
+    @property
+    def uid(self) -> str: ...
+    @property
+    def settings(self) -> PageSettings: ...
+    def snapshot(self) -> Snapshot: ...
+    def excerpt(self, changes: Iterable[Change]) -> Snapshot: ...
+    def changed_since(self, version: int) -> set[str] | None: ...
+    def save(self, draft: Draft, action: str, note: str = "") -> None: ...
+
+
+class ReviewQueue(Protocol):
+    def known(self, page: str, fingerprints: list[str]) -> set[str]:
+        """Those of these changes that are waiting for a curator, or that one has rejected."""
+
+    def hold(self, changes: list[tuple[str, Change]], reason: str) -> int: ...
+
+
+def fingerprint(change: Change) -> str:
+    said = change.item.text if isinstance(change, AddElement) else change
+    return hashlib.sha256(msgspec.json.encode(said, order="sorted")).hexdigest()
+
+
+class _Plan:
+    """One page's share of a write-back."""
+
+    def __init__(self, page: OpenPage, write: PageWrite) -> None:
+        self.page = page
+        self.key = write.page
+        self.made = write.changes
+        if write.replacement is not None:
+            replacing = difference(page.snapshot(), write.replacement)
+            self.made = [*(StepChange("write-back", change) for change in replacing), *self.made]
+        self.now = page.excerpt(made.change for made in self.made)
+        self.results = [WriteResult.of(self.key, made, "applied") for made in self.made]
+        for change, result in self.with_status("applied"):
+            if isinstance(change, Configure):
+                result.status, result.reason = "refused", "a run cannot change a page's settings"
+            elif isinstance(change, EntryChange) and (entry := self.now.entries.get(change.key)) and entry.locked:
+                result.status, result.reason = "refused", "the entry is locked"
+        for made, result in zip(self.made, self.results, strict=True):
+            if made.propose and result.status == "applied":
+                result.status, result.reason = "held", "the pipeline proposes its changes"
+        seen = write.seen
+        self.deleted = bool(seen and seen.uid and seen.uid != page.uid and self.with_status("applied"))
+        self.conflict = f"the page {self.key!r} was deleted after the run read it" if self.deleted else ""
+        if seen and not self.deleted and write.replacement is None and (keys := self._overtaken(seen)):
+            self.conflict = f"{quoted(keys)} on {self.key!r} changed after the run read it"
+
+    def with_status(self, status: Status) -> list[tuple[Change, WriteResult]]:
+        pairs = zip(self.made, self.results, strict=True)
+        return [(made.change, result) for made, result in pairs if result.status == status]
+
+    def _overtaken(self, seen: Seen) -> list[str]:
+        """Entries that the run replaces or removes, and that someone else has changed meanwhile."""
+        replaced = [
+            change.key
+            for change, _ in self.with_status("applied")
+            if isinstance(change, RemoveEntry) or (isinstance(change, SetEntry) and not change.only_new)
+        ]
+        changed = self.page.changed_since(seen.version) if replaced else set()
+        return [key for key in replaced if changed is None or key in changed]
+
+    def draft(self) -> Draft:
+        changes = (without_position(change) for change, _ in self.with_status("applied"))
+        return Draft(self.now, history=True).apply_all(changes)
+
+    def skip_repeats(self, queue: ReviewQueue) -> None:
+        """Leave out what the page already says, and what a curator has been asked before."""
+        held = [pair for pair in self.with_status("held") if not isinstance(pair[0], IncrementEntry | AddTurn)]
+        known = queue.known(self.key, [fingerprint(change) for change, _ in held]) if held else set()
+        trial = Draft(self.now, history=True)
+        for change, result in held:
+            effects = len(trial.done)
+            trial.apply(change)
+            if len(trial.done) == effects:
+                result.status, result.reason = "unwritten", "the page already says this"
+            elif fingerprint(change) in known:
+                result.status, result.reason = "unwritten", "already proposed"
+            known.add(fingerprint(change))
+
+
+def write_back(
+    pages: Mapping[str, OpenPage],
+    writes: Sequence[PageWrite],
+    queue: ReviewQueue,
+    on_conflict: OnConflict,
+) -> list[WriteResult]:
+    """Apply, hold or refuse each change. Nothing is saved until all of them are known to be valid."""
+    plans = [_Plan(pages[write.page], write) for write in writes]
+    conflict = "; ".join(plan.conflict for plan in plans if plan.conflict)
+    if conflict and on_conflict == "fail":
+        raise Conflict(f"{NOTHING_WRITTEN}: {conflict}.")
+    for plan in plans:
+        plan.skip_repeats(queue)
+        for change, result in plan.with_status("applied"):
+            if conflict and (plan.deleted or isinstance(change, EntryChange)):
+                result.status, result.reason = "held", conflict
+            elif plan.page.settings.review_writes:
+                result.status, result.reason = "held", f"writes to {plan.key!r} are reviewed"
+    drafts = [plan.draft() for plan in plans]
+
+    if held := [(plan.key, change, result) for plan in plans for change, result in plan.with_status("held")]:
+        reason = "; ".join(dict.fromkeys(result.reason for _, _, result in held))
+        proposal = queue.hold([(page, without_position(change)) for page, change, _ in held], reason)
+        for _, _, result in held:
+            result.proposal = proposal
+    for plan, draft in zip(plans, drafts, strict=True):
+        if draft.done:
+            steps = dict.fromkeys(result.step for _, result in plan.with_status("applied"))
+            plan.page.save(draft, "run", ", ".join(steps))
+    return [result for plan in plans for result in plan.results]
