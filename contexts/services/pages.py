@@ -1,0 +1,194 @@
+"""Making, changing, copying and deleting whole pages."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import msgspec
+from django.dispatch import Signal
+from django.utils import timezone
+
+from contexts.access import Actor
+from contexts.core.changes import SCHEMES, AddElement, Change, Configure, Scheme, SetEntry
+from contexts.core.entry import Element, make_entry
+from contexts.core.errors import BadInput, Conflict, NotFound, Stale
+from contexts.core.limits import LIMITS, check_key, check_text
+from contexts.core.merging import as_changes, element_changes, under_scheme
+from contexts.core.snapshot import Snapshot
+from contexts.models import MiniBankPage, Page, Proposal, ProposedChange
+from contexts.storage.reading import read_page
+from contexts.storage.writing import LockedPage, lock_page, lock_pages, no_such_page
+
+# Sent inside the rename's transaction, with `old_key`, `new_key` and `actor`, so that references can follow.
+page_renamed = Signal()
+
+# The ETags that a caller will accept as current. None accepts any.
+Expected = Collection[str] | None
+
+
+def get_page(key: str, *, actor: Actor) -> Page:
+    actor.check([check_key(key, "page")])
+    page = Page.objects.live().filter(key=key).first()
+    if page is None:
+        raise no_such_page(key)
+    return page
+
+
+def get_snapshot(key: str, *, actor: Actor) -> Snapshot:
+    snapshot = read_page(key, actor)
+    if not snapshot.uid:
+        raise no_such_page(key)
+    return snapshot
+
+
+def check_current(page: LockedPage, expected: Expected) -> None:
+    if expected is not None and page.row.etag not in expected:
+        raise Stale(f"The page {page.row.key!r} has changed; it is now at version {page.row.version}.")
+
+
+def check_absent(page: LockedPage) -> None:
+    if page.uid:
+        raise Conflict(f"a page with the key {page.row.key!r} already exists.", field="key")
+
+
+def entry_changes(entries: Sequence[Mapping[str, Any]], *, distinct: bool = False) -> list[Change]:
+    """Changes that set just the fields given for each entry. An error names the entry by its place."""
+    if len(entries) > LIMITS.entries_per_page:
+        raise BadInput(f"a page holds at most {LIMITS.entries_per_page:,} entries.", field="entries")
+    changes: list[Change] = []
+    keys = set()
+    for index, data in enumerate(entries):
+        try:
+            key = make_entry(data).key
+            if distinct and key in keys:
+                raise BadInput(f"{key!r} is given twice.", field="key")
+        except BadInput as error:
+            raise error.within(f"entries[{index}]") from None
+        keys.add(key)
+        changes.append(SetEntry(key, {name: value for name, value in data.items() if name != "key"}))
+    return changes
+
+
+def _checked_elements(texts: Sequence[str]) -> list[str]:
+    return [check_text(text, f"context_elements[{index}]") for index, text in enumerate(texts)]
+
+
+def _set_fields(page: LockedPage, fields: Mapping[str, Any]) -> list[Change]:
+    """Take a page's `storage_mode`, its `context_elements` and any of its settings."""
+    settings = dict(fields)
+    mode = settings.pop("storage_mode", page.row.storage_mode)
+    if mode not in Page.StorageMode.values:
+        raise BadInput(f"must be one of {', '.join(Page.StorageMode.values)}.", field="storage_mode")
+    page.row.storage_mode = mode
+    changes: list[Change] = []
+    if (texts := settings.pop("context_elements", None)) is not None:
+        rows = page.row.elements.order_by("position").values_list("text", "item_id") if page.uid else []
+        changes = element_changes([Element(*row) for row in rows], _checked_elements(texts))
+    return [Configure(settings), *changes]
+
+
+def create_page(
+    key: str, fields: Mapping[str, Any] | None = None, entries: Sequence[Mapping[str, Any]] = (), *, actor: Actor
+) -> Page:
+    """A curator's or an app's new page. Unless `fields` says otherwise it is a lorebook: its recall is `triggered`."""
+    changes = entry_changes(entries, distinct=True)
+    with lock_page(check_key(key), actor, must_exist=False) as page:
+        check_absent(page)
+        page.write([*_set_fields(page, {"recall": "triggered", **(fields or {})}), *changes], "create")
+    return page.row
+
+
+def update_page(key: str, fields: Mapping[str, Any], *, actor: Actor, expected: Expected = None) -> Page:
+    """Change the fields given. A different `key` renames the page, and what refers to it follows."""
+    fields = dict(fields)
+    new_key = check_key(fields.pop("key", key))
+    with lock_pages([key, new_key], actor) as pages:
+        page = pages[key]
+        if not page.uid:
+            raise no_such_page(key)
+        check_current(page, expected)
+        mode = page.row.storage_mode
+        changes = _set_fields(page, fields)
+        if new_key == key:
+            remoded = page.row.storage_mode != mode
+            page.write(changes, note=f"storage mode set to {page.row.storage_mode}" if remoded else "", always=remoded)
+        else:
+            check_absent(pages[new_key])
+            page.row.key = new_key
+            page.write(changes, "rename", f"renamed from {key}", always=True)
+            _follow_rename(key, new_key, actor)
+    return page.row
+
+
+def _follow_rename(old_key: str, new_key: str, actor: Actor) -> None:
+    members = MiniBankPage.objects.filter(key=old_key)
+    MiniBankPage.objects.filter(key=new_key, minibank__in=members.values("minibank")).delete()
+    members.update(key=new_key)
+    ProposedChange.objects.filter(page_key=old_key).exclude(proposal__status=Proposal.Status.ACCEPTED).update(
+        page_key=new_key
+    )
+    page_renamed.send(Page, old_key=old_key, new_key=new_key, actor=actor)
+
+
+def change_page(
+    key: str,
+    changes: Sequence[Change],
+    *,
+    actor: Actor,
+    action: str = "edit",
+    note: str = "",
+    expected: Expected = None,
+) -> Page:
+    """Apply any changes to an existing page, as one revision."""
+    with lock_page(key, actor) as page:
+        check_current(page, expected)
+        page.write(changes, action, note)
+    return page.row
+
+
+def merge_into_page(
+    key: str,
+    entries: Sequence[Mapping[str, Any]] = (),
+    context_elements: Sequence[str] = (),
+    scheme: Scheme = "emplace",
+    *,
+    actor: Actor,
+    expected: Expected = None,
+) -> Page:
+    if scheme not in SCHEMES:
+        raise BadInput(f"must be one of {', '.join(SCHEMES)}.", field="scheme")
+    changes = [*entry_changes(entries), *(AddElement(Element(text)) for text in _checked_elements(context_elements))]
+    return change_page(key, under_scheme(changes, scheme), actor=actor, action="merge", expected=expected)
+
+
+def clone_page(key: str, new_key: str, *, actor: Actor) -> Page:
+    original = get_snapshot(key, actor=actor)
+    settings = Configure(msgspec.to_builtins(original.origin.settings))
+    with lock_page(check_key(new_key), actor, must_exist=False) as page:
+        check_absent(page)
+        page.row.storage_mode = get_page(key, actor=actor).storage_mode
+        page.write([settings, *as_changes(original)], "clone", f"cloned from {key}")
+    return page.row
+
+
+def delete_page(key: str, *, actor: Actor, expected: Expected = None, note: str = "") -> Page:
+    """Move a page to the bin, which frees its key."""
+    with lock_page(key, actor) as page:
+        check_current(page, expected)
+        page.row.deleted_at = timezone.now()
+        page.write([], "delete", note, always=True)
+    return page.row
+
+
+def restore_page(page_id: int, *, actor: Actor, key: str | None = None) -> Page:
+    """Take a page out of the bin, under another `key` if its own has been taken."""
+    binned = Page.objects.visible_to(actor).filter(pk=page_id, deleted_at__isnull=False)
+    old_key = binned.values_list("key", flat=True).first()
+    new_key = key or old_key
+    with lock_pages(filter(None, [old_key, new_key]), actor) as pages:
+        row = binned.first()
+        if row is None or new_key is None:
+            raise NotFound("That page is not in the bin.")
+        check_absent(pages[new_key])
+        row.key, row.deleted_at = new_key, None
+        LockedPage(row, actor).write([], "restore", always=True)
+    return row

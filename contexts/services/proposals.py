@@ -1,0 +1,79 @@
+"""Changes held for a curator."""
+
+from collections import defaultdict
+
+from django.db import transaction
+from django.utils import timezone
+
+from contexts.access import Actor
+from contexts.core.changes import Change, encode_changes, entry_keys
+from contexts.core.errors import Conflict, NotFound
+from contexts.core.hits import quoted
+from contexts.core.writeback import fingerprint
+from contexts.models import Proposal, ProposedChange
+from contexts.storage.writing import lock_pages
+
+
+class StoredQueue:
+    def __init__(self, actor: Actor) -> None:
+        self.actor = actor
+
+    def known(self, page: str, fingerprints: list[str]) -> set[str]:
+        asked = ProposedChange.objects.filter(page_key=page, fingerprint__in=fingerprints)
+        return set(asked.exclude(proposal__status=Proposal.Status.ACCEPTED).values_list("fingerprint", flat=True))
+
+    def hold(self, changes: list[tuple[str, Change]], reason: str) -> int:
+        proposal = Proposal.objects.create(reason=reason, author_kind=self.actor.kind, author_name=self.actor.name)
+        rows = (
+            ProposedChange(
+                proposal=proposal, page_key=page, change_json=encode_changes([change]), fingerprint=fingerprint(change)
+            )
+            for page, change in changes
+        )
+        ProposedChange.objects.bulk_create(rows, batch_size=5_000)
+        return proposal.pk
+
+
+def get_proposal(proposal_id: int, *, actor: Actor) -> Proposal:
+    proposal = Proposal.objects.visible_to(actor).filter(pk=proposal_id).first()
+    if proposal is None:
+        raise NotFound(f"There is no proposal {proposal_id}.")
+    return proposal
+
+
+def changes_by_page(proposal: Proposal) -> dict[str, list[Change]]:
+    changes = defaultdict(list)
+    for row in proposal.changes.all():
+        changes[row.page_key].append(row.change)
+    return dict(changes)
+
+
+def accept_proposal(proposal_id: int, *, actor: Actor) -> Proposal:
+    """Apply all its changes to the pages as they are now. A page that is missing is made."""
+    proposal = get_proposal(proposal_id, actor=actor)
+    changes = changes_by_page(proposal)
+    with lock_pages(changes, actor) as pages:
+        _decide(proposal, Proposal.Status.ACCEPTED, actor)
+        for key, page in pages.items():
+            now = page.excerpt(changes[key]).entries
+            if locked := [name for name in entry_keys(changes[key]) if (entry := now.get(name)) and entry.locked]:
+                raise Conflict(f"{quoted(sorted(locked))} on {key!r} is locked. Unlock it to accept this proposal.")
+            page.write(
+                changes[key], "accept", f"proposal {proposal.pk}, from {proposal.author_kind} {proposal.author_name}"
+            )
+    return proposal
+
+
+@transaction.atomic
+def reject_proposal(proposal_id: int, *, actor: Actor) -> Proposal:
+    proposal = get_proposal(proposal_id, actor=actor)
+    _decide(proposal, Proposal.Status.REJECTED, actor)
+    return proposal
+
+
+def _decide(proposal: Proposal, status: Proposal.Status, actor: Actor) -> None:
+    pending = Proposal.objects.filter(pk=proposal.pk, status=Proposal.Status.PENDING)
+    decided = pending.update(status=status, decided_by=str(actor), decided_at=timezone.now())
+    proposal.refresh_from_db()
+    if not decided:
+        raise Conflict(f"Proposal {proposal.pk} has already been {proposal.status}.")

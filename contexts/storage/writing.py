@@ -1,0 +1,198 @@
+"""Writing pages. Every write holds the page's lock, raises its version and records a revision."""
+
+import functools
+import uuid
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import msgspec
+from django.db import transaction
+
+from contexts.access import Actor
+from contexts.core.changes import Change, decode_changes, encode_changes, entry_keys, target_of
+from contexts.core.draft import Draft
+from contexts.core.entry import PageSettings
+from contexts.core.errors import BadInput, NotFound
+from contexts.core.limits import LIMITS, check_key
+from contexts.core.shelf import Origin
+from contexts.core.snapshot import Snapshot
+from contexts.models import Page
+from contexts.storage.connection import borrowed_connection, query
+from contexts.storage.reading import read_page
+from contexts.storage.rows import KEY_COLUMNS, OTHER_COLUMNS, READ, SHELVES, TABLES, to_row, to_snapshot
+
+# The lock is on the key, so it also covers a page that does not exist yet. Sorted, so writers never deadlock.
+_LOCK = """
+    SELECT pg_advisory_xact_lock(7401, hash) FROM (
+        SELECT DISTINCT hashtext(key) AS hash FROM json_array_elements_text(%(keys)s::json) AS key ORDER BY 1
+    ) AS hashes
+"""
+_COLUMNS = [field.attname for field in Page._meta.concrete_fields]
+_FIND = f"""
+    SELECT page.* FROM json_array_elements_text(%(keys)s::json) AS wanted,
+    LATERAL (SELECT {", ".join(_COLUMNS)} FROM contexts_page WHERE key = wanted AND deleted_at IS NULL LIMIT 1) AS page
+"""
+_COUNTS = {"entries": "entry_count", "elements": "element_count", "turns": "turn_count"}
+
+
+@contextmanager
+def lock_pages(keys: Iterable[str], actor: Actor) -> Iterator[dict[str, "LockedPage"]]:
+    """One transaction in which nobody else writes these pages."""
+    keys = list(dict.fromkeys(check_key(key, "page") for key in keys))
+    actor.check(keys)
+    if len(keys) > LIMITS.pages_at_once:
+        raise BadInput(f"at most {LIMITS.pages_at_once:,} pages can be written together.", field="pages")
+    wanted = {"keys": _json(keys)}
+    with borrowed_connection(), transaction.atomic():
+        query(_LOCK, wanted)
+        rows = {}
+        for values in query(_FIND, wanted):
+            row = Page.from_db(None, _COLUMNS, values)
+            row.options = msgspec.json.decode(row.options)
+            rows[row.key] = row
+        yield {key: LockedPage(rows.get(key) or Page(key=key), actor) for key in keys}
+
+
+@contextmanager
+def lock_page(key: str, actor: Actor, *, must_exist: bool = True) -> Iterator["LockedPage"]:
+    with lock_pages([key], actor) as pages:
+        if must_exist and not pages[key].uid:
+            raise no_such_page(key)
+        yield pages[key]
+
+
+def no_such_page(key: str) -> NotFound:
+    return NotFound(f"There is no page {key!r}.")
+
+
+class LockedPage:
+    """`row` is unsaved until the first write, if the page does not exist."""
+
+    def __init__(self, row: Page, actor: Actor) -> None:
+        self.row = row
+        self.actor = actor
+
+    @property
+    def uid(self) -> str:
+        return str(self.row.uid) if self.row.pk else ""
+
+    @property
+    def settings(self) -> PageSettings:
+        return self.row.settings
+
+    def snapshot(self) -> Snapshot:
+        return read_page(self.row.key, self.actor)
+
+    def excerpt(self, changes: Iterable[Change]) -> Snapshot:
+        """Just the part of the page that these changes touch."""
+        touched = defaultdict(set)
+        for shelf, key in filter(None, map(target_of, changes)):
+            touched[shelf].add(check_key(key, "key" if shelf == "entries" else "id"))
+        rows = []
+        if touched and self.row.pk:
+            parameters: dict[str, Any] = {shelf: _json(keys) for shelf, keys in touched.items()}
+            rows = query(_excerpt_sql(tuple(sorted(touched))), parameters | {"page": self.row.pk})
+        row = self.row
+        return to_snapshot(rows, Origin(row.key, self.settings), self.uid, row.version, row.next_position)
+
+    def changed_since(self, version: int) -> set[str] | None:
+        """The keys of the entries changed after a version, or None if history no longer reaches that far back."""
+        if version >= self.row.version:
+            return set()
+        if version < self.row.pruned_version:
+            return None
+        later = self.row.revisions.filter(version__gt=version).values_list("changes_json", flat=True)
+        return {key for changes in later for key in entry_keys(decode_changes(changes))}
+
+    def write(self, changes: Iterable[Change], action: str = "edit", note: str = "", *, always: bool = False) -> Draft:
+        """Apply changes. If none has an effect nothing is recorded, unless `always` or the page is new."""
+        changes = list(changes)
+        draft = Draft(self.excerpt(changes), history=True).apply_all(changes)
+        if draft.done or always or not self.row.pk:
+            self.save(draft, action, note)
+        return draft
+
+    def save(self, draft: Draft, action: str, note: str = "") -> None:
+        """Store a draft made, with history, from an excerpt of this page."""
+        row = self.row
+        if not row.pk:
+            row.uid = uuid.uuid4()
+            row.save()
+        row.version += 1
+        row.options = msgspec.to_builtins(draft.origin.settings)
+        parameters: dict[str, Any] = {}
+        for name in SHELVES:
+            shelf = getattr(draft, name)
+            setattr(row, _COUNTS[name], getattr(row, _COUNTS[name]) + shelf.held - shelf.base.held)
+            row.next_position = max(row.next_position, shelf.next_position)
+            if put := [to_row(key, slot[0], slot[1], row.version) for key, slot in shelf.edits.items() if slot]:
+                parameters[f"put_{name}"] = _json(put)
+            if dropped := [key for key, slot in shelf.edits.items() if not slot]:
+                parameters[f"drop_{name}"] = _json(dropped)
+        if row.entry_count > LIMITS.entries_per_page and draft.entries.held > draft.entries.base.held:
+            raise BadInput(f"a page holds at most {LIMITS.entries_per_page:,} entries.", field="entries")
+        sql = _save_sql(tuple(parameters))
+        parameters |= {name: getattr(row, name) for name in (*_COUNTS.values(), "version", "next_position")}
+        parameters |= {
+            "page": row.pk,
+            "key": row.key,
+            "storage_mode": str(row.storage_mode),
+            "deleted_at": row.deleted_at,
+            "options": _json(row.options),
+            "action": action,
+            "note": note,
+            "author_kind": self.actor.kind,
+            "author_name": self.actor.name,
+            "change_count": len(draft.done),
+            "changes": encode_changes(draft.done),
+            "undo": encode_changes(draft.undo),
+        }
+        row.updated_at = query(sql, parameters)[0][0]
+
+
+def _json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+@functools.cache
+def _excerpt_sql(shelves: tuple[str, ...]) -> str:
+    return " UNION ALL ".join(
+        f"""SELECT found.* FROM json_array_elements_text(%({shelf})s::json) AS wanted, LATERAL (
+            {READ[shelf]} WHERE page_id = %(page)s::bigint AND {KEY_COLUMNS[shelf]} = wanted LIMIT 1
+        ) AS found"""
+        for shelf in shelves
+    )
+
+
+@functools.cache
+def _save_sql(parts: tuple[str, ...]) -> str:
+    """One statement for the rows, the revision and the page, with only the parts that this write needs."""
+    clauses = []
+    for part in parts:
+        verb, shelf = part.split("_")
+        table, key, columns = TABLES[shelf], KEY_COLUMNS[shelf], OTHER_COLUMNS[shelf]
+        if verb == "drop":
+            keys = f"ARRAY(SELECT json_array_elements_text(%({part})s::json))"
+            clauses.append(f"{part} AS (DELETE FROM {table} WHERE page_id = %(page)s::bigint AND {key} = ANY({keys}))")
+        else:
+            clauses.append(f"""{part} AS (
+                INSERT INTO {table} (page_id, {key}, {", ".join(columns)})
+                SELECT %(page)s::bigint, given.* FROM json_to_recordset(%({part})s::json)
+                    AS given({key} text, {", ".join(f"{name} {kind}" for name, kind in columns.items())})
+                ON CONFLICT (page_id, {key}) DO UPDATE SET {", ".join(f"{name} = excluded.{name}" for name in columns)}
+            )""")
+    clauses.append("""revision AS (
+        INSERT INTO contexts_revision
+            (page_id, version, action, note, author_kind, author_name, change_count, changes_json, undo_json)
+        VALUES (%(page)s::bigint, %(version)s::bigint, %(action)s, %(note)s, %(author_kind)s, %(author_name)s,
+            %(change_count)s::int, %(changes)s, %(undo)s)
+    )""")
+    return f"""WITH {", ".join(clauses)}
+        UPDATE contexts_page SET key = %(key)s, version = %(version)s::bigint, options = %(options)s::jsonb,
+            storage_mode = %(storage_mode)s, deleted_at = %(deleted_at)s::timestamptz,
+            entry_count = %(entry_count)s::int, element_count = %(element_count)s::int,
+            turn_count = %(turn_count)s::int, next_position = %(next_position)s::bigint,
+            updated_at = statement_timestamp()
+        WHERE id = %(page)s::bigint RETURNING updated_at"""
