@@ -1,0 +1,114 @@
+"""Content: what a hook is given, and what it changes."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from contexts.core.limits import parse_json
+from contexts.core.minibank import MiniBank
+from contexts.core.window import ContextWindow
+from pipelines.engine.host import RunInfo
+from pipelines.engine.model import ModelRequest
+
+if TYPE_CHECKING:
+    from pipelines.engine.desk import Desk
+
+_FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
+_NUL_ESCAPE = re.compile(r"(?<!\\)((?:\\\\)*)\\u0000")
+
+
+def unfenced(text: str) -> str:
+    fenced = _FENCED.fullmatch(text.strip())
+    return (fenced[1] if fenced else text).strip()
+
+
+def parse_answer(text: str) -> Any:
+    """JSON from a model, which may have put it in a code fence."""
+    return parse_json(_NUL_ESCAPE.sub(r"\1\\ufffd", unfenced(text)))
+
+
+@dataclass(eq=False)
+class Content:
+    """`text` is the step's input until the model has answered, and its output after."""
+
+    text: str = ""
+    context: ContextWindow = field(default_factory=ContextWindow)
+    workspace_context: MiniBank = field(default_factory=MiniBank)
+    # The run's own metadata, with the step's MetadataBank pages over it. Only what hooks set here is passed on.
+    metadata: dict[Any, Any] = field(default_factory=dict)
+    vars: Mapping[str, Any] = field(default_factory=dict)
+    # Earlier steps by name, each as {"output": ...}.
+    steps: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    run: RunInfo = field(default_factory=lambda: RunInfo(id=""))
+    # The same whenever this visit to this step is retried, so outside services can tell a repeat.
+    idempotency_key: str = ""
+    visit: int = 1
+    # What the model is about to be sent, for pre-invoke hooks; and what the validator pipe said, for validators.
+    request: ModelRequest | None = None
+    verdict: str | None = None
+
+    flow: Literal["next", "jump", "repeat", "stop"] = field(default="next", init=False)
+    target: str = field(default="", init=False)
+    rejection: str | None = field(default=None, init=False)
+    skips_call: bool = field(default=False, init=False)
+    settled_input: str | None = field(default=None, init=False, repr=False)
+    desk: "Desk | None" = field(default=None, init=False, repr=False)
+
+    @property
+    def input(self) -> str:
+        return self.text if self.settled_input is None else self.settled_input
+
+    @property
+    def json(self) -> Any:
+        return parse_answer(self.text)
+
+    @property
+    def pipe_metadata(self) -> dict[Any, Any]:
+        return self.metadata
+
+    def page(self, key: str | None = None) -> ContextWindow:
+        """The window whose changes go to the named page. With no name, `context`."""
+        if key is None:
+            return self.context
+        if self.desk is None:
+            return self.workspace_context.context_map.setdefault(key, ContextWindow())
+        return self.desk.page(key)
+
+    def pull_page(self, key: str) -> Self:
+        """Add a stored page to the step's context."""
+        assert self.desk is not None
+        self.desk.pull_page(key, into_window=not self.desk.many)
+        return self
+
+    def read(self, key: str | None = None) -> ContextWindow:
+        """A page as this run sees it, pulled if need be, without adding it to the prompt."""
+        return self.desk.read(key) if self.desk and key is not None else self.page(key)
+
+    def lore(self, key: str, page: str | None = None) -> str | None:
+        """An entry's value. With no `page`, from the first of the step's windows that has it."""
+        windows = [self.context, *self.workspace_context.context_map.values()] if page is None else [self.read(page)]
+        return next((entry.value for window in windows if (entry := window.find_lore_book_entry(key))), None)
+
+    def jump_to_pipe(self, name: str) -> Self:
+        self.flow, self.target = "jump", name
+        return self
+
+    def repeat(self) -> Self:
+        self.flow = "repeat"
+        return self
+
+    def stop(self) -> Self:
+        """End the pipeline, successfully, after this step."""
+        self.flow = "stop"
+        return self
+
+    def skip_call(self) -> Self:
+        """Call no model: `text` is the step's output."""
+        self.skips_call = True
+        return self
+
+    def reject(self, reason: str) -> bool:
+        """For a validator: `return content.reject("why")`. From any other hook it fails the run."""
+        self.rejection = reason
+        return False

@@ -1,0 +1,220 @@
+"""The windows that one step works on, and where each change made to them is bound."""
+
+from collections.abc import Iterable, Sequence
+
+from contexts.core.changes import Change, Removal, Scheme, removal_of, target_of
+from contexts.core.limits import check_key
+from contexts.core.merging import under_scheme
+from contexts.core.minibank import MiniBank
+from contexts.core.prompt import Section
+from contexts.core.snapshot import Snapshot
+from contexts.core.window import ContextWindow
+from pipelines.engine.execution import Frame
+from pipelines.engine.records import PageRead, Pull, Write
+from pipelines.engine.scope import Scope, Windows
+
+
+class Desk:
+    """One page key gives the single window; several give MiniBank pages. Beneath both lies the pipeline's context.
+
+    A page that is part of the single window may also be asked for by name. It then gets a window of its own, so
+    that changes know their page, and those changes are echoed in the single window, which is the one that is sent.
+    """
+
+    def __init__(
+        self,
+        frame: Frame,
+        scope: Scope,
+        keys: Sequence[str] = (),
+        *,
+        many: bool = False,
+        pull: bool = False,
+        given: Windows | None = None,
+        inherited: Sequence[Windows] = (),
+        shaping: bool = False,
+    ) -> None:
+        self._frame, self._scope, self._shaping = frame, scope, shaping
+        self._given = (*scope.given, given) if given else scope.given
+        self._inherited = inherited
+        self.many = many
+        self._own_page = keys[0] if keys and not many else None
+        own_slots = keys if many else ()
+        self.pulls = [Pull(key, key if many else None) for key in keys] if pull else []
+        self._pulls = [*scope.pulls, *(own for own in self.pulls if own not in scope.pulls)]
+        frame.execution.pages(pull.page for pull in self._pulls)
+
+        self._in_window = {pull.page for pull in self._pulls if pull.slot is None}.difference(own_slots)
+        if self._own_page is not None:
+            self._in_window.add(self._own_page)
+        self.destination = self._own_page
+        if self._own_page not in frame.listed and frame.only_listed is not None:
+            self.destination = frame.only_listed
+
+        self.windows: dict[str | None, ContextWindow] = {None: self._open(None)}
+        self._echoed: dict[str, int] = {}
+        self.workspace = MiniBank()
+        named = (slot for windows in (*self._given, *inherited) for slot in windows if slot is not None)
+        for slot in dict.fromkeys([*own_slots, *scope.slots, *named]):
+            self.page(slot)
+        self._shown_twice = [write for write in scope.writes if write.slot is None and write.page in self.windows]
+
+    @property
+    def context(self) -> ContextWindow:
+        return self.windows[None]
+
+    def page(self, key: str) -> ContextWindow:
+        if key not in self.windows and not (key == self._own_page == self.destination):
+            self.windows[check_key(key, "page")] = self._open(key)
+        window = self.windows.get(key, self.context)
+        self.workspace.context_map[key] = window
+        return window
+
+    def _open(self, slot: str | None) -> ContextWindow:
+        names = (slot,) if slot is not None or self._own_page is None else (None, self._own_page)
+        if slot is None:
+            pulls = [p for p in self._pulls if (p.slot is None and p.page in self._in_window) or p.slot in names[1:]]
+        else:
+            pulls = [pull for pull in self._pulls if slot in (pull.slot, pull.page)]
+        # The step's own page wins over others that the pipeline has pulled.
+        pulls.sort(key=lambda pull: (not pull.lowest, pull.page == (slot or self._own_page)))
+        sources = [*self._frame.execution.pages(dict.fromkeys(pull.page for pull in pulls)).values()]
+        sources += [windows[name] for windows in self._given for name in names if name in windows]
+        window = ContextWindow.of(Snapshot.viewing(sources))
+        window.show(write.change for write in self._scope.writes if self._shows(slot, write))
+        if above := [windows[name] for windows in self._inherited for name in names if name in windows]:
+            window = ContextWindow.of(Snapshot.viewing([window.snapshot(), *above]))
+        window.changes = []
+        window.shaping = [] if self._shaping else None
+        return window
+
+    def _shows(self, slot: str | None, write: Write) -> bool:
+        return (write.slot is None or write.page in self._in_window) if slot is None else write.page == slot
+
+    def show(self, writes: Iterable[Write]) -> None:
+        """Let the step see what steps inside it have done."""
+        for write in writes:
+            if write.slot is not None:
+                self.page(write.slot)
+            for slot, window in self.windows.items():
+                if self._shows(slot, write):
+                    window.show([write.change])
+
+    def redo(self, writes: Iterable[Write]) -> None:
+        """Make changes that were noted before these windows were opened."""
+        for write in writes:
+            (self.context if write.slot is None else self.page(write.slot)).apply(write.change)
+        self._echo()
+
+    def pull_page(self, key: str, *, into_window: bool) -> None:
+        """Bring in one more stored page. It never hides what the run has written."""
+        window = self.context if into_window or key in self._in_window else self.page(key)
+        pull = Pull(key, None if window is self.context else key)
+        if pull in self._pulls:
+            return
+        self._pulls.append(pull)
+        self.pulls.append(pull)
+        # Opened afresh, because appends and increments so far were made without this page beneath them.
+        reopened: dict[str | None, ContextWindow] = {}
+        if window is self.context:
+            self._in_window.add(key)
+            self._echoed.clear()
+            reopened[None] = self._open(None)
+        if key in self.windows:
+            reopened[key] = self._open(key)
+        for slot, fresh in reopened.items():
+            for page, lowest in self.windows[slot].shaping or ():
+                fresh.pull(page, lowest=lowest)
+            fresh.show(self.windows[slot].changes or ())
+            self.windows[slot].become(fresh.snapshot())
+        self._echo()
+
+    def read(self, key: str) -> ContextWindow:
+        """A page with the run's changes to it, for looking at. This does not put it in the prompt."""
+        if any(key in windows for windows in (*self._given, *self._inherited)):
+            return self.page(key)
+        window = ContextWindow.of(Snapshot.viewing(self._frame.execution.pages([key]).values()))
+        window.show(write.change for write in self._scope.writes if write.page == key)
+        for slot, edited in self.windows.items():
+            if key == (self.destination if slot is None else slot):
+                window.show(edited.changes or ())
+        return window
+
+    def reconcile(self, context: ContextWindow, workspace: MiniBank) -> None:
+        """After a hook: take in any window that it put in the place of one of ours."""
+        if context is not self.context:
+            self.context.adopt(context)
+        offered = dict(workspace.context_map)
+        if self._shaping:
+            self.workspace.context_map = {}
+        for key, window in offered.items():
+            if window is not (ours := self.page(key)):
+                ours.adopt(window)
+        self._echo()
+
+    def _echo(self) -> None:
+        for key in self._in_window & self.windows.keys():
+            changes = self.windows[key].changes or []
+            self.context.show(changes[self._echoed.get(key, 0) :])
+            self._echoed[key] = len(changes)
+
+    def sections(self) -> list[Section]:
+        """What may be sent, with nothing in it twice."""
+        pages = {
+            key: window.snapshot() for key, window in self.workspace.context_map.items() if key not in self._in_window
+        }
+        single = self.context.snapshot()
+        if twice := [write for write in self._shown_twice if write.page in pages]:
+            window = ContextWindow.of(single)
+            window.show(
+                filter(None, (removal_of(w.change) for w in twice if _alike(w.change, single, pages[w.page or ""])))
+            )
+            single = window.snapshot()
+        return [Section(None, single), *(Section(key, snapshot) for key, snapshot in pages.items())]
+
+    def has_pulled(self, key: str, slot: str | None) -> bool:
+        """Whether a stored page is part of the section with this label."""
+        in_section = key in self._in_window if slot is None else key == slot
+        return in_section and any(pull.page == key for pull in self._pulls)
+
+    def snapshots(self) -> Windows:
+        return {None: self.context.snapshot()} | {
+            key: window.snapshot() for key, window in self.workspace.context_map.items() if window is not self.context
+        }
+
+    def pages_read(self) -> list[PageRead]:
+        pages = self._frame.execution.pages(dict.fromkeys(pull.page for pull in self._pulls))
+        return [PageRead(key, page.version, not page.uid) for key, page in pages.items()]
+
+    def stop_shaping(self) -> None:
+        """The prompt is settled. Removals so far were for its sake; pages merged in so far were pulled."""
+        self._shaping = False
+        for slot, window in self.windows.items():
+            for page, lowest in window.shaping or ():
+                self._frame.execution.adopt_page(page.origin.page or "", page)
+                pull = Pull(page.origin.page or "", slot, lowest)
+                self.pulls.append(pull)
+                self._pulls.append(pull)
+            window.shaping = None
+            window.changes = [change for change in window.changes or () if not isinstance(change, Removal)]
+            if slot in self._echoed:
+                self._echoed[slot] = len(window.changes)
+
+    def take_writes(self, step: str, scheme: Scheme = "emplace") -> list[Write]:
+        """The changes made since the last call, each bound for its page."""
+        writes = []
+        for slot, window in self.windows.items():
+            if window.changes:
+                writes += self.bind(step, slot, under_scheme(window.changes, scheme))
+                window.changes = []
+        self._echoed.clear()
+        return writes
+
+    def bind(self, step: str, slot: str | None, changes: Iterable[Change]) -> list[Write]:
+        page = self.destination if slot is None else slot
+        mode = None if page is None else self._frame.listed.get(page)
+        return [Write(step, change, slot, page, mode) for change in changes]
+
+
+def _alike(change: Change, one: Snapshot, other: Snapshot) -> bool:
+    target = target_of(change)
+    return target is not None and getattr(one, target[0]).get(target[1]) == getattr(other, target[0]).get(target[1])

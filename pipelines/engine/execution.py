@@ -1,0 +1,175 @@
+"""The state of one execution, and the one function through which every step runs and is checkpointed."""
+
+import copy
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import wait
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+from contexts.core.errors import ContextError
+from contexts.core.snapshot import Snapshot
+from contexts.core.writeback import Seen, WriteMode
+from pipelines.engine.errors import LimitReached, PipelineError
+from pipelines.engine.host import Host
+from pipelines.engine.model import Usage
+from pipelines.engine.records import Outcome, StepRecord, Trace
+
+if TYPE_CHECKING:
+    from pipelines.engine.step_run import StepRun
+
+DEFAULT_LOOP_LIMIT = 25
+WATCH_SECONDS = 0.2
+
+
+class Execution:
+    """Shared by every step and branch of one run."""
+
+    def __init__(self, host: Host, lone_step: object = None) -> None:
+        self.host = host
+        # A step executed by itself, whose context is the result's whatever its switches say.
+        self.lone_step = lone_step
+        self.records: list[StepRecord] = []
+        self._pages: dict[str, Snapshot] = {}
+        self._visits: Counter[str] = Counter()
+        self._lock = threading.Lock()
+
+    def pages(self, keys: Iterable[str]) -> dict[str, Snapshot]:
+        """Each page as it was when the run first pulled it."""
+        keys = list(keys)
+        if any(key not in self._pages for key in keys):
+            with self._lock:
+                if absent := [key for key in keys if key not in self._pages]:
+                    self._keep(self.host.read_pages(absent))
+        return {key: self._pages[key] for key in keys}
+
+    def adopt_page(self, key: str, snapshot: Snapshot) -> None:
+        """A page that a hook read for itself and merged in."""
+        with self._lock:
+            if key not in self._pages:
+                self._keep({key: snapshot})
+
+    def _keep(self, pages: dict[str, Snapshot]) -> None:
+        if first := {key: Seen(page.uid, page.version) for key, page in pages.items() if key not in self.host.seen}:
+            self.host.note_pulls(first)
+        self._pages |= pages
+
+    def next_visit(self, path: str) -> int:
+        with self._lock:
+            self._visits[path] += 1
+            return self._visits[path]
+
+    def spend(self, record: StepRecord, usage: Usage) -> None:
+        record.spent += usage
+        record.trace.usage += usage
+        with self._lock:
+            self.host.spent += usage
+
+
+@dataclass
+class Frame:
+    """Where in the run a step is, and what the pipelines and steps around it have set for it."""
+
+    execution: Execution
+    vars: Mapping[str, Any]
+    path: str = ""
+    # The pages that write-back lists, and the one that takes a change which names no page.
+    listed: Mapping[str, WriteMode] = field(default_factory=dict)
+    only_listed: str | None = None
+    conversation: str | None = None
+    parent: "StepRun | None" = None
+    station: "StepRun | None" = None
+    loop_limit: int = DEFAULT_LOOP_LIMIT
+    max_cost: float | None = None
+    deadline: float | None = None
+    deadline_reason: str = ""
+    # A container sets one to end the steps inside it.
+    aborts: tuple[threading.Event, ...] = ()
+
+    def but(self, **changes: Any) -> "Frame":
+        frame = copy.copy(self)
+        frame.__dict__.update(changes)
+        return frame
+
+    def limited(self, seconds: float | None, what: str) -> "Frame":
+        if seconds is None or (self.deadline is not None and self.deadline <= time.monotonic() + seconds):
+            return self
+        return self.but(deadline=time.monotonic() + seconds, deadline_reason=f"{what} timed out after {seconds:g} s")
+
+    @property
+    def seconds_left(self) -> float:
+        return float("inf") if self.deadline is None else self.deadline - time.monotonic()
+
+    def check(self) -> None:
+        self.execution.host.check()
+        if self.seconds_left <= 0:
+            raise LimitReached(self.deadline_reason)
+
+    def check_before_starting(self) -> None:
+        """Work in flight is left to finish when a sibling fails, since it is paid for; new work is not begun."""
+        self.check()
+        if any(abort.is_set() for abort in self.aborts):
+            raise Aborted("another branch failed")
+
+    def sleep(self, seconds: float) -> None:
+        self.execution.host.sleep(max(min(seconds, self.seconds_left), 0))
+        self.check_before_starting()
+
+
+class Aborted(PipelineError):
+    """A step was not run because of a failure beside it."""
+
+
+def inside(record: StepRecord) -> str:
+    """The path under which a step's inner steps are recorded. Each visit has its own."""
+    return f"{record.path}/" if record.visit == 1 else f"{record.path}#{record.visit}/"
+
+
+def checkpointed(
+    frame: Frame, name: str, kind: str, work: Callable[[StepRecord], Outcome], *, watched: bool = False
+) -> tuple[Outcome, StepRecord]:
+    """Reuse a step's recorded outcome, or do its work and record that. `watched` work is abandoned at the deadline."""
+    execution, host = frame.execution, frame.execution.host
+    path = frame.path + name
+    visit = execution.next_visit(path)
+    record = host.recorded(path, visit)
+    if record and record.outcome:
+        execution.records.append(record)
+        return record.outcome, record
+    frame.check_before_starting()
+    host.begin_step(path, visit)
+    record = StepRecord(path, visit, kind, Trace(datetime.now(UTC)))
+    started = time.perf_counter()
+    failure = None
+    try:
+        if visit > frame.loop_limit:
+            raise PipelineError(f"it would run more than {frame.loop_limit} times, which is the loop limit")
+        outcome = watch(frame, lambda: work(record)) if watched else work(record)
+        host.check_outcome(outcome)
+        record.outcome = outcome
+    except PipelineError as error:
+        failure = error
+    except ContextError as error:
+        failure = PipelineError(str(error))
+        failure.__cause__ = error
+    record.trace.seconds = time.perf_counter() - started
+    if failure:
+        failure.step = failure.step or path
+        record.trace.error = str(failure)
+    host.checkpoint(record)
+    execution.records.append(record)
+    if failure:
+        raise failure
+    assert record.outcome is not None
+    return record.outcome, record
+
+
+def watch(frame: Frame, work: Callable[[], Outcome]) -> Outcome:
+    """A thread cannot be stopped, so one that outlives its deadline is left behind; its next check ends it."""
+    future = frame.execution.host.spawn(work)
+    while not wait([future], min(frame.seconds_left, WATCH_SECONDS)).done:
+        frame.check()
+    return future.result()

@@ -1,0 +1,268 @@
+"""Pipeline: steps in order, their shared context, and writing that context back to pages."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Self, get_args
+
+from msgspec import structs
+
+from contexts.bank import DEFAULT_PAGE
+from contexts.core.changes import AddTurn
+from contexts.core.entry import Turn
+from contexts.core.errors import BadInput, Conflict, ContextError
+from contexts.core.limits import check_key, make_storable
+from contexts.core.merging import as_changes
+from contexts.core.minibank import MiniBank
+from contexts.core.snapshot import Snapshot
+from contexts.core.window import ContextWindow
+from contexts.core.writeback import OnConflict, PageWrite, StepChange, WriteMode, WriteResult
+from pipelines.engine.content import Content
+from pipelines.engine.desk import Desk
+from pipelines.engine.errors import PipelineError, WriteConflict
+from pipelines.engine.execution import Execution, Frame, checkpointed, inside, watch
+from pipelines.engine.host import Host
+from pipelines.engine.model import Usage
+from pipelines.engine.pipe import ANSWER
+from pipelines.engine.records import Outcome, StepRecord, Write
+from pipelines.engine.scope import Scope, Windows
+from pipelines.engine.step import Keys, Runnable, Text, as_keys, text_of
+
+CONVERSATION = "conversation"
+
+
+@dataclass(eq=False)
+class Result:
+    text: str
+    metadata: dict[Any, Any]
+    # Each step's last output, by name, and the record of every visit, with its prompt.
+    outputs: dict[str, str]
+    steps: list[StepRecord]
+    usage: Usage
+    open_desk: Callable[[], Desk] = field(repr=False)
+    writes: list[WriteResult] = field(default_factory=list)
+
+    @cached_property
+    def _desk(self) -> Desk:
+        return self.open_desk()
+
+    @property
+    def context(self) -> ContextWindow:
+        return self._desk.context
+
+    @property
+    def workspace_context(self) -> MiniBank:
+        return self._desk.workspace
+
+
+class Pipeline(Runnable):
+    kind = "pipeline"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.steps: list[Runnable] = []
+        self.write_back_keys: list[Text] = []
+        self.mode: WriteMode = "merge"
+        self.on_conflict: OnConflict = "fail"
+        self.conversation: Text | None = None
+        self.output: Text | None = None
+        self.vars: Callable[[Content], Mapping[str, Any]] | None = None
+        self.loop_limit: int | None = None
+        self.max_cost: float | None = None
+
+    def add(self, step: Runnable) -> Self:
+        self.steps.append(step)
+        return self
+
+    def set_pipeline_name(self, name: str) -> Self:
+        self.name = name
+        return self
+
+    def use_global_context(
+        self, keys: Keys | Callable[[Content], str] = "", mode: WriteMode = "merge", on_conflict: OnConflict = "fail"
+    ) -> Self:
+        """On success, write to these pages, or to the default one."""
+        for name, value, allowed in ("mode", mode, WriteMode), ("on_conflict", on_conflict, OnConflict):
+            if value not in get_args(allowed):
+                raise BadInput(f"must be one of {', '.join(get_args(allowed))}.", field=name)
+        self.write_back_keys = as_keys(keys) or [DEFAULT_PAGE]
+        self.mode, self.on_conflict = mode, on_conflict
+        return self
+
+    def set_conversation(self, key: Text | None) -> Self:
+        """Steps see this page's turns, and on success the run's input and output join them."""
+        self.conversation = key
+        return self
+
+    def set_output(self, output: Text | None) -> Self:
+        """In place of the last step's output."""
+        self.output = output
+        return self
+
+    def set_vars(self, make: Callable[[Content], Mapping[str, Any]]) -> Self:
+        """Work out the variables that its steps see from those that it was given."""
+        self.vars = make
+        return self
+
+    def set_loop_limit(self, visits: int) -> Self:
+        """How many times one step may run."""
+        self.loop_limit = visits
+        return self
+
+    def set_max_cost(self, cost: float | None) -> Self:
+        self.max_cost = cost
+        return self
+
+    def execute(
+        self,
+        content: str | Content = "",
+        vars: Mapping[str, Any] | None = None,
+        host: Host | None = None,
+        lone_step: Runnable | None = None,
+    ) -> Result:
+        """Run every step, then write back. Raises PipelineError, having written nothing, if any of that fails."""
+        start = content if isinstance(content, Content) else Content(content)
+        if not isinstance(start.text, str):
+            raise BadInput(f"must be text, not {type(start.text).__name__}.", field="input")
+        host = host or Host()
+        host.run.input = start.text
+        execution = Execution(host, lone_step)
+        scope = Scope(metadata=dict(start.metadata))
+        given: Windows = {} if start.context.is_empty() else {None: start.context.snapshot()}
+        given |= {key: window.snapshot() for key, window in start.workspace_context.context_map.items()}
+        try:
+            frame = self._enter(Frame(execution, {**start.vars, **(vars or {})}), scope, start.text)
+            scope.given = tuple(filter(None, (self.given, given)))
+
+            def walk() -> Outcome:
+                return Outcome(self._walk(frame, scope, start.text))
+
+            output = (walk() if self.timeout is None else watch(frame, walk)).output
+            outputs = {name: result["output"] for name, result in scope.results.items()}
+            steps = [record for record in execution.records if record.kind != ANSWER]
+            result = Result(output, scope.metadata, outputs, steps, host.spent, lambda: Desk(frame, scope))
+            writes = [*(_given_writes(frame, scope.given) if frame.listed else ()), *scope.writes]
+            self._write_back(frame, scope, [*writes, *self._turns(frame, start.text, output)], result)
+        except PipelineError:
+            raise
+        except ContextError as error:
+            raise PipelineError(str(error)) from error
+        return result
+
+    def run(self, frame: Frame, scope: Scope, text: str, name: str) -> Outcome:
+        """As a step of another pipeline: it shares that one's context, and what it writes back joins that run's."""
+
+        def work(record: StepRecord) -> Outcome:
+            if self.write_back_keys and self.mode == "replace":
+                raise PipelineError("a pipeline that replaces its pages cannot run inside another")
+            inner, fork = self._enter(frame.but(path=inside(record)), scope, text), scope.fork()
+            if self.given:
+                fork.writes += _given_writes(inner, [self.given])
+                fork.slots |= {slot: None for slot in self.given if slot is not None}
+            output = self._walk(inner, fork, text)
+            fork.writes += self._turns(inner, text, output)
+            return fork.since(scope, output, name)
+
+        limited = frame.limited(self.timeout, "the pipeline")
+        return checkpointed(limited, name, self.kind, work, watched=self.timeout is not None)[0]
+
+    def _enter(self, frame: Frame, scope: Scope, text: str) -> Frame:
+        """The frame that this pipeline's steps run in."""
+        execution = frame.execution
+        frame = frame.limited(self.timeout, "the run").but()
+        content = Content(text, metadata=scope.metadata, vars=frame.vars, steps=scope.results, run=execution.host.run)
+        if self.vars:
+            frame.vars = content.vars = self.vars(content)
+        keys = list(dict.fromkeys(check_key(text_of(key, content), "write_back") for key in self.write_back_keys))
+        if keys:
+            frame.listed = {**frame.listed, **dict.fromkeys(keys, self.mode)}
+            frame.only_listed = keys[0] if len(keys) == 1 else None
+        if self.conversation is not None:
+            frame.conversation = check_key(text_of(self.conversation, content), "conversation")
+            keys.append(frame.conversation)
+            execution.pages([frame.conversation])
+        execution.host.check_writable(keys)
+        frame.loop_limit = self.loop_limit or frame.loop_limit
+        if self.max_cost is not None:
+            frame.max_cost = self.max_cost if frame.max_cost is None else min(frame.max_cost, self.max_cost)
+        return frame
+
+    def _walk(self, frame: Frame, scope: Scope, text: str) -> str:
+        names = self._step_names()
+        first_input, at = text, 0
+        while at < len(self.steps):
+            outcome = self.steps[at].run(frame, scope, text, names[at])
+            scope.absorb(outcome)
+            text = outcome.output
+            if outcome.flow == "stop":
+                break
+            if outcome.flow == "jump":
+                if outcome.target not in names:
+                    raise PipelineError(f"there is no step {outcome.target!r} to jump to", step=frame.path + names[at])
+                at = names.index(outcome.target)
+            elif outcome.flow == "next":
+                at += 1
+        if self.output is None:
+            return text
+        desk = Desk(frame, scope)
+        run = frame.execution.host.run
+        content = Content(text, desk.context, desk.workspace, scope.metadata, frame.vars, scope.results, run)
+        content.desk, content.settled_input = desk, first_input
+        return make_storable(text_of(self.output, content))
+
+    def _step_names(self) -> list[str]:
+        names: list[str] = []
+        for number, step in enumerate(self.steps, 1):
+            name = step.name or f"step-{number}"
+            names.append(f"{name}-{number}" if name in names else name)
+        return names
+
+    def _turns(self, frame: Frame, said: str, answered: str) -> list[Write]:
+        if self.conversation is None:
+            return []
+        turns = Turn("user", said), Turn("assistant", answered)
+        return [Write(CONVERSATION, AddTurn(turn), frame.conversation, frame.conversation, "merge") for turn in turns]
+
+    def _write_back(self, frame: Frame, scope: Scope, writes: list[Write], result: Result) -> None:
+        host = frame.execution.host
+        replacements = _replacements(frame, scope) if self.mode == "replace" else {}
+        changes: dict[str, list[StepChange]] = defaultdict(list, {page: [] for page in replacements})
+        for write in writes:
+            made = StepChange(write.step, write.change, write.mode == "propose")
+            if write.page is not None and write.mode in ("merge", "propose"):
+                changes[write.page].append(made)
+            elif write.mode is None and (write.page is not None or frame.listed):
+                reason = "write-back does not list its page" if write.page else "it names no page"
+                result.writes.append(WriteResult.of(write.page, made, "unwritten", reason))
+        pages = [PageWrite(page, made, host.seen.get(page), replacements.get(page)) for page, made in changes.items()]
+        frame.check()
+        try:
+            result.writes[:0] = host.finish(result, pages, self.on_conflict)
+        except Conflict as error:
+            raise WriteConflict(str(error), result) from error
+
+
+def _given_writes(frame: Frame, given: Sequence[Windows]) -> list[Write]:
+    desk = Desk(frame, Scope())
+    return [
+        write
+        for windows in given
+        for slot, snapshot in windows.items()
+        for write in desk.bind("given context", slot, as_changes(snapshot))
+    ]
+
+
+def _replacements(frame: Frame, scope: Scope) -> dict[str, Snapshot]:
+    """For each listed page, the pipeline's window for it. One that the pipeline never had is left alone."""
+    desk = Desk(frame, scope)
+    touched = {*desk.workspace.context_map, *(pull.page for pull in scope.pulls), *(w.page for w in scope.writes)}
+    replacements = {}
+    for page in frame.listed:
+        if page == frame.only_listed and (page not in desk.workspace.context_map or desk.has_pulled(page, None)):
+            replacements[page] = Desk(frame, scope, [page]).context.snapshot()
+        elif page in touched:
+            replacements[page] = desk.page(page).snapshot()
+    if (key := frame.conversation) in replacements and key is not None:
+        replacements[key] = structs.replace(replacements[key], turns=desk.read(key).snapshot().turns)
+    return replacements

@@ -1,0 +1,109 @@
+"""What a step leaves behind. Checkpoints store these as JSON, so they are a storage format."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from contexts.core.changes import Change
+from contexts.core.prompt import ContextReport
+from contexts.core.writeback import WriteMode
+from pipelines.engine.model import ModelRequest, Usage
+
+
+class Pull(Struct, frozen=True, array_like=True):
+    """A stored page seen by reference. `slot` is its MiniBank page, or None for the single window."""
+
+    page: str
+    slot: str | None
+    lowest: bool = False
+
+
+class Write(Struct, frozen=True, omit_defaults=True):
+    """A change, the window it was made in, and the page it is meant for. With no `mode` it stays in the run."""
+
+    step: str
+    change: Change
+    slot: str | None = None
+    page: str | None = None
+    mode: WriteMode | None = None
+
+
+class Outcome(Struct, omit_defaults=True):
+    """All that the rest of the run needs from a step. It never holds a page.
+
+    `retry` is a validator's repeat: the same input again, with `carried` made to the pulled context.
+    """
+
+    output: str
+    flow: Literal["next", "jump", "repeat", "retry", "stop"] = "next"
+    target: str = ""
+    pulls: list[Pull] = []
+    slots: list[str] = []
+    writes: list[Write] = []
+    carried: list[Write] = []
+    metadata: dict[Any, Any] | None = None
+    # Templates see `output` and `details` as `steps.NAME`. `results` holds the same for the steps inside this one.
+    name: str = ""
+    details: dict[str, Any] = {}
+    results: dict[str, dict[str, Any]] = {}
+
+
+class PageRead(Struct, frozen=True):
+    key: str
+    version: int
+    missing: bool
+
+
+class Attempt(Struct, frozen=True, omit_defaults=True):
+    """A call to a model that did not give a usable answer."""
+
+    model: str
+    error: str
+    answer: str = ""
+    request: ModelRequest | None = None
+
+
+class Trace(Struct, omit_defaults=True):
+    """`answer` is the model's own text, kept when hooks changed it. `tokenizer` is false for estimated budgets."""
+
+    started_at: datetime
+    seconds: float = 0.0
+    pages: list[PageRead] = []
+    model: str = ""
+    request: ModelRequest | None = None
+    context: ContextReport | None = None
+    tokenizer: bool = False
+    attempts: list[Attempt] = []
+    answer: str | None = None
+    cut_off: bool = False
+    usage: Usage = Usage()
+    notes: list[str] = []
+    error: str = ""
+
+    def take_call(self, other: "Trace") -> None:
+        for name in ("model", "request", "context", "tokenizer", "attempts", "answer", "cut_off", "usage"):
+            setattr(self, name, getattr(other, name))
+
+
+class StepRecord(Struct):
+    """`outcome` is None for a step that failed. `spent` leaves out what records inside this one account for."""
+
+    path: str
+    visit: int
+    kind: str
+    trace: Trace
+    outcome: Outcome | None = None
+    spent: Usage = Usage()
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    @property
+    def prompt(self) -> str | None:
+        return self.trace.request.text if self.trace.request else None
+
+    @property
+    def output(self) -> str | None:
+        return self.outcome.output if self.outcome else None

@@ -1,0 +1,249 @@
+"""What every step can be configured with: its sources of context, its hooks and how it passes changes on."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+from contexts.core.changes import SCHEMES, Scheme
+from contexts.core.errors import BadInput
+from contexts.core.metadata import MetadataBank
+from contexts.core.minibank import MiniBank, split_keys
+from contexts.core.window import ContextWindow
+from pipelines.engine.content import Content
+from pipelines.engine.execution import Frame
+from pipelines.engine.hooks import STAGES, Hook, Stage, callers_loop
+from pipelines.engine.host import Host
+from pipelines.engine.records import Outcome
+from pipelines.engine.scope import Scope, Windows
+
+if TYPE_CHECKING:
+    from pipelines.engine.pipeline import Result
+    from pipelines.engine.step_run import StepRun
+
+# Fixed text, or a function that makes it for each execution.
+Text = str | Callable[[Content], str]
+Keys = str | Iterable[Text]
+
+# The steps that this thread is in the middle of, with their content.
+running: ContextVar[tuple[tuple["Step", Content], ...]] = ContextVar("running", default=())
+
+
+def text_of(text: Text, content: Content) -> str:
+    return text if isinstance(text, str) else text(content)
+
+
+def as_keys(keys: Keys | Callable[[Content], str]) -> list[Text]:
+    return [keys] if callable(keys) else list(split_keys(keys) if isinstance(keys, str) else keys)
+
+
+class Runnable(ABC):
+    """A pipe, a container or a whole pipeline. It is only configuration: an execution never changes it."""
+
+    def __init__(self) -> None:
+        self.name = ""
+        self.given: Windows = {}
+        self.timeout: float | None = None
+
+    @abstractmethod
+    def run(self, frame: Frame, scope: Scope, text: str, name: str) -> Outcome:
+        """Run under `name`, leaving `scope` as it is."""
+
+    @abstractmethod
+    def execute(
+        self, content: str | Content = "", vars: Mapping[str, Any] | None = None, host: Host | None = None
+    ) -> "Result": ...
+
+    async def aexecute(self, content: str | Content = "", vars: Mapping[str, Any] | None = None) -> "Result":
+        """Each execution has a thread of its own, so any number can wait on models at once."""
+        host = Host()
+        token = callers_loop.set(asyncio.get_running_loop())
+        try:
+            return await asyncio.wrap_future(host.spawn(lambda: self.execute(content, vars, host)))
+        except asyncio.CancelledError:
+            host.stopped.set()
+            raise
+        finally:
+            callers_loop.reset(token)
+
+    def set_context_window(self, window: ContextWindow) -> Self:
+        """Start from a copy of this window. Its content counts as changes, so write-back stores it."""
+        self.given = self.given | {None: window.snapshot()}
+        return self
+
+    def set_mini_bank(self, bank: MiniBank) -> Self:
+        single: Windows = {None: self.given[None]} if None in self.given else {}
+        self.given = single | {key: window.snapshot() for key, window in bank.context_map.items()}
+        return self
+
+    def set_timeout(self, seconds: float | None) -> Self:
+        self.timeout = seconds
+        return self
+
+
+class Step(Runnable):
+    """A subclass says, in `produce`, what happens between the hooks that come before and those that come after."""
+
+    kind: ClassVar[str]
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.page_keys: list[Text] = []
+        self.minibank: Text | None = None
+        self.meta_page_keys: list[Text] = []
+        self.pulls_global = self.pulls_pipeline = self.pulls_parent = self.pulls_station = False
+        self.updates_pipeline = False
+        self.scheme: Scheme = "emplace"
+        self.hooks: dict[Stage, list[Hook]] = {}
+        self.validator_pipe: Runnable | None = None
+        self.transformation_pipe: Runnable | None = None
+        self.branch_pipe: Runnable | None = None
+        self.own_metadata: dict[Any, Any] = {}
+
+    def prepare(self, run: "StepRun") -> None:
+        """Called once the context is shaped, before the pre-invoke hooks."""
+
+    @abstractmethod
+    def produce(self, run: "StepRun") -> str: ...
+
+    def run(self, frame: Frame, scope: Scope, text: str, name: str) -> Outcome:
+        from pipelines.engine.step_run import run_step
+
+        return run_step(self, frame, scope, text, name)
+
+    def execute(
+        self, content: str | Content = "", vars: Mapping[str, Any] | None = None, host: Host | None = None
+    ) -> "Result":
+        """Run alone. The result's context is this step's."""
+        from pipelines.engine.pipeline import Pipeline
+
+        return Pipeline().add(self).execute(content, vars, host, lone_step=self)
+
+    def set_pipe_name(self, name: str) -> Self:
+        self.name = name
+        return self
+
+    def set_page_key(self, keys: Keys | Callable[[Content], str]) -> Self:
+        """One key gives `content.context`; several give `content.workspace_context`."""
+        self.page_keys = as_keys(keys)
+        return self
+
+    def set_stored_mini_bank(self, name: Text) -> Self:
+        """Work on a stored MiniBank's pages, and pull them."""
+        self.minibank = name
+        return self.pull_global_context()
+
+    def pull_global_context(self, on: bool = True) -> Self:
+        self.pulls_global = on
+        return self
+
+    def pull_pipeline_context(self, on: bool = True) -> Self:
+        self.pulls_pipeline = on
+        return self
+
+    def pull_parent_pipe_context(self, on: bool = True) -> Self:
+        self.pulls_parent = on
+        return self
+
+    def pull_pump_station_context(self, on: bool = True) -> Self:
+        self.pulls_station = on
+        return self
+
+    set_read_from_global_context = read_from_global_context = pull_global_context
+    set_read_from_pipeline_context = read_from_pipeline_context = pull_pipeline_context
+    set_read_from_parent_pipe_context = read_from_parent_pipe_context = pull_parent_pipe_context
+    set_read_from_pump_station_context = read_from_pump_station_context = pull_pump_station_context
+
+    def update_pipeline_context_on_exit(self, on: bool = True) -> Self:
+        self.updates_pipeline = on
+        return self
+
+    def set_merge_scheme(self, scheme: Scheme) -> Self:
+        if scheme not in SCHEMES:
+            raise BadInput(f"must be one of {', '.join(SCHEMES)}.", field="scheme")
+        self.scheme = scheme
+        return self
+
+    def enable_append_lore_book_scheme(self) -> Self:
+        return self.set_merge_scheme("append")
+
+    def enable_preserve_lore_book_scheme(self) -> Self:
+        return self.set_merge_scheme("preserve")
+
+    def enable_immutable_lore_book(self) -> Self:
+        return self.set_merge_scheme("immutable")
+
+    def set_meta_page_keys(self, keys: Keys) -> Self:
+        self.meta_page_keys = as_keys(keys)
+        return self
+
+    def has_meta_page_keys(self) -> bool:
+        return bool(self.meta_page_keys)
+
+    @property
+    def pipe_metadata(self) -> dict[Any, Any]:
+        """During an execution, that execution's metadata. Otherwise what each execution starts with."""
+        return next((content.metadata for step, content in reversed(running.get()) if step is self), self.own_metadata)
+
+    def pull_meta_page_keys_into_pipe_metadata(self) -> Self:
+        """Each execution does this by itself."""
+        self.pipe_metadata.update(self.metadata_pages(Content()))
+        return self
+
+    def metadata_pages(self, content: Content) -> Mapping[Any, Any]:
+        pulled: dict[Any, Any] = {}
+        if self.meta_page_keys:
+            MetadataBank.pull_meta_page_keys_into(pulled, [text_of(key, content) for key in self.meta_page_keys])
+        return pulled
+
+    def add_hook(self, stage: Stage, function: Callable[..., Any], name: str = "") -> Self:
+        """Hooks of one stage run in the order added."""
+        if stage not in STAGES:
+            raise BadInput(f"must be one of {', '.join(STAGES)}.", field="stage")
+        self.hooks.setdefault(stage, []).append(Hook(name or getattr(function, "__name__", "function"), function))
+        return self
+
+    def _set_hook(self, stage: Stage, function: Callable[..., Any]) -> Self:
+        self.hooks.pop(stage, None)
+        return self.add_hook(stage, function)
+
+    def set_pre_init_function(self, function: Callable[[Content], Any]) -> Self:
+        return self._set_hook("pre_init", function)
+
+    def set_pre_validation_function(self, function: Callable[[ContextWindow, Content], Any]) -> Self:
+        return self._set_hook("pre_validate", function)
+
+    def set_pre_validation_mini_bank_function(self, function: Callable[[MiniBank, Content], Any]) -> Self:
+        return self._set_hook("pre_validate_minibank", function)
+
+    def set_pre_invoke_function(self, function: Callable[[Content], Any]) -> Self:
+        """Returning True skips the model."""
+        return self._set_hook("pre_invoke", function)
+
+    def set_post_generate_function(self, function: Callable[[Content], Any]) -> Self:
+        return self._set_hook("post_generate", function)
+
+    def set_validator_function(self, function: Callable[[Content], Any]) -> Self:
+        return self._set_hook("validate", function)
+
+    def set_transformation_function(self, function: Callable[[Content], Any]) -> Self:
+        return self._set_hook("transform", function)
+
+    def set_on_failure(self, function: Callable[[Content], Any]) -> Self:
+        """Deals with a rejected output. Returning False fails the run after all."""
+        return self._set_hook("on_failure", function)
+
+    set_failure_function = set_on_failure_function = set_on_failure
+
+    def set_validator_pipe(self, pipe: Runnable) -> Self:
+        self.validator_pipe = pipe
+        return self
+
+    def set_transformation_pipe(self, pipe: Runnable) -> Self:
+        self.transformation_pipe = pipe
+        return self
+
+    def set_branch_pipe(self, pipe: Runnable) -> Self:
+        self.branch_pipe = pipe
+        return self

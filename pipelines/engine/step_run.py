@@ -1,0 +1,316 @@
+"""One visit to one step, from its first hook to the changes that it passes on."""
+
+import functools
+import re
+from typing import TYPE_CHECKING, Any
+
+from contexts.bank import DEFAULT_PAGE
+from contexts.core.errors import BadInput, ContextError
+from contexts.core.limits import check_key, make_storable
+from contexts.core.merging import as_changes
+from contexts.core.minibank import MiniBank
+from contexts.core.window import ContextWindow
+from pipelines.engine.content import Content, parse_answer
+from pipelines.engine.desk import Desk
+from pipelines.engine.errors import PipelineError, Rejected
+from pipelines.engine.execution import Frame, checkpointed, inside
+from pipelines.engine.hooks import Stage, resolve
+from pipelines.engine.records import Outcome, StepRecord, Write
+from pipelines.engine.scope import Scope
+from pipelines.engine.step import running, text_of
+
+if TYPE_CHECKING:
+    from pipelines.engine.step import Runnable, Step
+
+_REFUSAL = re.compile(r"\W*(no|false|invalid|fail(ed)?|reject(ed)?)\b", re.IGNORECASE)
+
+
+def run_step(step: "Step", frame: Frame, scope: Scope, text: str, name: str) -> Outcome:
+    """Visit a step until no validator asks for it again."""
+    start, carried = scope, list[Write]()
+    while True:
+        limited = frame.limited(step.timeout, "the step")
+        visit = functools.partial(_visit, step, name, limited, scope, text, carried)
+        outcome, _ = checkpointed(limited, name, step.kind, visit, watched=step.timeout is not None)
+        if outcome.flow != "retry" and scope is start:
+            return outcome
+        scope = scope.fork()
+        scope.absorb(outcome)
+        if outcome.flow != "retry":
+            whole = scope.since(start, outcome.output)
+            whole.flow, whole.target = outcome.flow, outcome.target
+            return whole
+        carried = carried + outcome.carried
+
+
+def _visit(
+    step: "Step", name: str, frame: Frame, scope: Scope, text: str, carried: list[Write], record: StepRecord
+) -> Outcome:
+    run = StepRun(step, name, frame, scope, text, record)
+    token = running.set((*running.get(), (step, run.content)))
+    try:
+        return run.go(carried)
+    finally:
+        running.reset(token)
+
+
+class StepRun:
+    """`scope` is the pipeline's context with what this step, and the steps inside it, have passed on so far."""
+
+    def __init__(self, step: "Step", name: str, frame: Frame, scope: Scope, text: str, record: StepRecord) -> None:
+        self.step, self.name, self.frame, self.record = step, name, frame, record
+        self._start = scope
+        self.scope = scope.fork()
+        self._inner_frame: Frame | None = None
+        run = frame.execution.host.run
+        self.content = Content(
+            text,
+            metadata={key: detached(value) for key, value in scope.metadata.items()},
+            vars=frame.vars,
+            steps=self.scope.results,
+            run=run,
+            idempotency_key=f"{run.id}:{record.path}:{record.visit}",
+            visit=record.visit,
+        )
+        # Metadata that is only on loan to this step: it is never passed on or stored.
+        self._borrowed: dict[Any, Any] = {}
+        self._gave = False
+        # What else templates see of this step, beside `steps.NAME.output`.
+        self.details: dict[str, Any] = {}
+
+    @property
+    def desk(self) -> Desk:
+        assert self.content.desk is not None
+        return self.content.desk
+
+    def go(self, carried: list[Write]) -> Outcome:
+        step, content = self.step, self.content
+        early: list[Write] = []
+        if "pre_init" in step.hooks:
+            self._sit_at(Desk(self.frame, Scope(), shaping=True))
+            self._call("pre_init")
+            self.desk.stop_shaping()
+            early = self.desk.take_writes(self.record.path)
+        self._pull([pull.page for pull in content.desk.pulls] if content.desk else [])
+        self.desk.redo([*early, *carried])
+        self._call("pre_validate")
+        self._call("pre_validate_minibank")
+        if self._will_produce():
+            step.prepare(self)
+            if self._call("pre_invoke"):
+                content.skip_call()
+        content.settled_input = content.text
+        self.desk.stop_shaping()
+        self.record.trace.pages += self.desk.pages_read()
+        if self._will_produce():
+            content.text = step.produce(self)
+        elif not content.skips_call:
+            return self._outcome()
+        self._call("post_generate")
+        return self._judge() or self._outcome()
+
+    def _redirected(self) -> bool:
+        return self.content.flow != "next"
+
+    def _will_produce(self) -> bool:
+        return not self._redirected() and not self.content.skips_call
+
+    def _sit_at(self, desk: Desk) -> None:
+        self.content.desk = desk
+        self.content.context, self.content.workspace_context = desk.context, desk.workspace
+
+    def _pull(self, also: list[str]) -> None:
+        step, frame, content = self.step, self.frame, self.content
+        station = frame.station
+        if station:
+            self._borrowed |= {**station.step.own_metadata, **station.step.metadata_pages(station.content)}
+        self._borrowed |= {**step.own_metadata, **step.metadata_pages(content)}
+        self._borrowed = detached(self._borrowed)
+        content.metadata |= self._borrowed
+
+        keys = [text_of(key, content) for key in step.page_keys]
+        if step.minibank is not None:
+            keys += frame.execution.host.minibank_pages(text_of(step.minibank, content))
+        many = len(keys) > 1 or step.minibank is not None
+        keys = [check_key(key, "page key") for key in dict.fromkeys(keys)]
+        if not keys and not many and step.pulls_global:
+            keys = [DEFAULT_PAGE]
+        sources = [(step.pulls_station, station), (step.pulls_parent, frame.parent)]
+        desk = Desk(
+            frame,
+            self.scope if step.pulls_pipeline else Scope(),
+            keys,
+            many=many,
+            pull=step.pulls_global,
+            given=step.given,
+            inherited=[source.desk.snapshots() for wanted, source in sources if wanted and source],
+            shaping=True,
+        )
+        self._sit_at(desk)
+        for key in also:
+            content.pull_page(key)
+
+    def _call(self, stage: Stage) -> bool | None:
+        """Run a stage's hooks until one rejects or, before the model, redirects. Gives the last yes or no."""
+        content, answer = self.content, None
+        for hook in self.step.hooks.get(stage, ()):
+            label = f"{stage} hook {hook.name!r}"
+            self.frame.execution.host.before_waiting()
+            subject = {"pre_validate": (content.context,), "pre_validate_minibank": (content.workspace_context,)}
+            try:
+                returned = resolve(hook.function(*subject.get(stage, ()), content))
+                answer = self._take(returned, stage)
+            except PipelineError as error:
+                error.hook = error.hook or label
+                raise
+            except Exception as error:
+                reason = str(error) if isinstance(error, ContextError) else f"{type(error).__name__}: {error}"
+                raise PipelineError(reason, hook=label) from error
+            self.frame.check()
+            if stage == "validate" and (answer is False or content.rejection is not None):
+                content.rejection = content.rejection or f"{label} rejected the output"
+                return False
+            if content.rejection is not None or (stage == "on_failure" and answer is False):
+                raise Rejected(content.rejection or "it gave up on the rejected output", hook=label)
+            if content.flow != "next" or (stage == "pre_invoke" and answer):
+                break
+        return answer
+
+    def _take(self, returned: Any, stage: Stage) -> bool | None:
+        """A hook may change its content in place, or return text, a window, a MiniBank or other content."""
+        content = self.content
+        context, workspace, answer = content.context, content.workspace_context, None
+        if isinstance(returned, ContextWindow):
+            context = returned
+        elif isinstance(returned, MiniBank):
+            workspace = returned
+        elif isinstance(returned, Content):
+            if returned is not content:
+                content.text = returned.text
+                content.metadata |= returned.metadata
+                context = context if returned.context.is_empty() else returned.context
+                workspace = workspace if returned.workspace_context.is_empty() else returned.workspace_context
+                if returned.flow != "next":
+                    content.flow, content.target = returned.flow, returned.target
+        elif returned is not None and (stage == "validate" or isinstance(returned, bool)):
+            answer = bool(returned)
+        elif returned is not None:
+            content.text = returned
+        if not isinstance(content.text, str):
+            raise BadInput(f"must be text, not {type(content.text).__name__}.", field="content.text")
+        self.desk.reconcile(context, workspace)
+        self._sit_at(self.desk)
+        return answer
+
+    def _judge(self) -> Outcome | None:
+        """Validate the output, then transform it or deal with its rejection. Gives an outcome to ask for a retry."""
+        step, content = self.step, self.content
+        if not self._redirected() and (step.validator_pipe or "validate" in step.hooks):
+            self.pass_on()
+            before_validators = self.scope.fork()
+            if step.validator_pipe:
+                self._ask_validator_pipe(step.validator_pipe)
+            if content.rejection is None:
+                self._call("validate")
+            if content.rejection is not None:
+                self.record.trace.notes.append(f"Rejected: {content.rejection}")
+            if content.flow == "repeat":
+                self._keep_metadata()
+                retry = self.scope.since(before_validators, make_storable(content.text))
+                retry.flow, retry.carried = "retry", self.desk.take_writes(self.record.path)
+                return retry
+        rejection, content.rejection = content.rejection, None
+        if rejection is None:
+            if step.transformation_pipe:
+                content.text = self.run_inside(step.transformation_pipe, content.text, "transformation").output
+            flow, content.flow = content.flow, "next"
+            self._call("transform")
+            content.flow = flow if content.flow == "next" else content.flow
+        elif content.flow == "next":
+            if not step.branch_pipe and "on_failure" not in step.hooks:
+                raise Rejected(rejection)
+            if step.branch_pipe:
+                content.text = self.run_inside(step.branch_pipe, content.text, "branch").output
+            self._call("on_failure")
+        return None
+
+    def _ask_validator_pipe(self, pipe: "Runnable") -> None:
+        content = self.content
+        try:
+            content.verdict = verdict = self.run_inside(pipe, content.text, "validator").output
+        except Rejected as error:
+            content.rejection = error.reason
+            return
+        if "validate" not in self.step.hooks and _refuses(verdict):
+            content.rejection = f"the validator pipe answered: {verdict:.300}"
+
+    @property
+    def inner_frame(self) -> Frame:
+        """The frame for steps inside this one."""
+        if self._inner_frame is None:
+            self._inner_frame = self.frame.but(path=inside(self.record), parent=self)
+        return self._inner_frame
+
+    def run_inside(self, step: "Runnable", text: str, name: str, frame: Frame | None = None) -> Outcome:
+        self.pass_on()
+        outcome = step.run(frame or self.inner_frame, self.scope, text, step.name or name)
+        self.absorb(outcome)
+        return outcome
+
+    def absorb(self, outcome: Outcome) -> None:
+        """Take in what a step inside this one did."""
+        self.desk.show(outcome.writes)
+        self.scope.absorb(outcome)
+        self.content.metadata |= outcome.metadata or {}
+
+    def pass_on(self) -> None:
+        """Move this step's changes so far into `scope`, if it updates the pipeline's context."""
+        step, desk, path = self.step, self.desk, self.record.path
+        self._keep_metadata()
+        writes = desk.take_writes(path, step.scheme)
+        if step.updates_pipeline or step is self.frame.execution.lone_step:
+            if step.given and not self._gave:
+                self._gave = True
+                writes[:0] = [w for slot, given in step.given.items() for w in desk.bind(path, slot, as_changes(given))]
+            slots = list(desk.workspace.context_map) if desk.many else []
+            slots += [write.slot for write in writes if write.slot is not None]
+            slots += [pull.slot for pull in desk.pulls if pull.slot is not None]
+            self.scope.absorb(Outcome("", pulls=desk.pulls, slots=slots, writes=writes))
+
+    def _keep_metadata(self) -> None:
+        known, borrowed = self.scope.metadata, self._borrowed
+        for key, value in self.content.metadata.items():
+            if not (key in borrowed and borrowed[key] is value) and not (key in known and _same(known[key], value)):
+                known[key] = value
+
+    def _outcome(self) -> Outcome:
+        content, trace = self.content, self.record.trace
+        self.pass_on()
+        output = make_storable(content.text)
+        outcome = self.scope.since(self._start, output, self.name)
+        outcome.flow, outcome.target, outcome.details = content.flow, content.target, self.details
+        if trace.answer == output:
+            trace.answer = None
+        return outcome
+
+
+def _refuses(verdict: str) -> bool:
+    try:
+        parsed = parse_answer(verdict)
+    except BadInput:
+        return _REFUSAL.match(verdict) is not None
+    return parsed is False or (isinstance(parsed, dict) and parsed.get("valid") is False)
+
+
+def detached(value: Any) -> Any:
+    """Plain data is copied, so that editing it in one branch, or in a failed attempt, changes nothing elsewhere."""
+    if type(value) is dict:
+        return {key: detached(item) for key, item in value.items()}
+    return [detached(item) for item in value] if type(value) is list else value
+
+
+def _same(old: Any, new: Any) -> bool:
+    try:
+        return old is new or (type(old) is type(new) and bool(old == new))
+    except (TypeError, ValueError):
+        return False
