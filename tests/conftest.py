@@ -39,6 +39,15 @@ def django_db_modify_db_settings():
         server.execute("SELECT pg_reload_conf()")
 
 
+@pytest.fixture(scope="session")
+def django_db_setup(django_db_setup):
+    from pipelines.runs.waiting import listener
+
+    yield
+    # Its connection would keep the test database from being dropped.
+    listener.close()
+
+
 @pytest.fixture(autouse=True)
 def quick_passwords(settings):
     settings.PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]

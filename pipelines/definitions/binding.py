@@ -1,0 +1,95 @@
+"""One use of a hook in a definition: its options checked when compiled, and filled in when run."""
+
+from typing import TYPE_CHECKING, Any
+
+from pydantic import ValidationError
+
+from contexts.core.errors import BadInput
+from pipelines.definitions.schema import Action, faults_of
+from pipelines.definitions.templates import ConditionTemplate, KeyTemplate, Template, as_text
+from pipelines.engine import Content
+from pipelines.hooks import Condition, Option, PageKey, registry
+
+if TYPE_CHECKING:
+    from pipelines.definitions.compiler import Compiler
+
+
+class BoundAction:
+    def __init__(self, action: Action, at: str, compiler: "Compiler") -> None:
+        self._at, self._compiler = at, compiler
+        self.fixed: dict[str, Any] = {}
+        self._templated: dict[str, tuple[Option, Any]] = {}
+        self.page: KeyTemplate | None = None
+        self._when = None if action.when is None else self._condition(action.when, f"{at}.when")
+        if action.use not in registry:
+            compiler.fault(f"there is no hook named {action.use!r}. Known: {', '.join(sorted(registry))}.", f"{at}.use")
+            return
+        self._hook = hook = registry[action.use]
+        given = action.model_extra or {}
+        for name, option in hook.options.items():
+            if option.required and name not in given:
+                compiler.fault("is required.", f"{at}.{name}")
+        for name, value in given.items():
+            if name in hook.options or hook.takes_any_option:
+                with compiler.reporting():
+                    self._bind(hook.options.get(name) or Option(name, Any, None), value)
+            else:
+                takes = ", ".join(hook.options) or "none"
+                compiler.fault(f"is not an option of {hook.name}. It takes: {takes}.", f"{at}.{name}")
+
+    def _condition(self, source: str | bool, at: str) -> ConditionTemplate:
+        condition: ConditionTemplate = self._compiler.template(ConditionTemplate, as_text(source), at)
+        return condition
+
+    def _bind(self, option: Option, value: Any) -> None:
+        at, templates = f"{self._at}.{option.name}", self._compiler.compiled.templates
+        if option.is_a(Condition):
+            self._templated[option.name] = option, self._condition(value, at)
+        elif option.is_a(PageKey) and isinstance(value, str):
+            self.page = self._compiler.key(value, at)
+            self._templated[option.name] = option, self.page
+        else:
+            before = len(templates)
+            compiled = self._compile(value, at)
+            if len(templates) > before:
+                self._templated[option.name] = option, compiled
+            else:
+                self.fixed[option.name] = self._checked(option, value)
+
+    def _compile(self, value: Any, at: str) -> Any:
+        if isinstance(value, dict):
+            return {name: self._compile(item, f"{at}.{name}") for name, item in value.items()}
+        if isinstance(value, list):
+            return [self._compile(item, f"{at}[{index}]") for index, item in enumerate(value)]
+        return self._compiler.text(value, at) if isinstance(value, str) and ("{{" in value or "{%" in value) else value
+
+    def _checked(self, option: Option, value: Any) -> Any:
+        if option.is_a(str) and value is not None:
+            return as_text(value)
+        try:
+            return option.checked(value)
+        except ValidationError as error:
+            message = f"{faults_of(error)[0].message.rstrip('.')}, not {value!r:.80}."
+            raise BadInput(message, field=f"{self._at}.{option.name}") from None
+
+    def __call__(self, *arguments: Any) -> Any:
+        # The pre-validation stages pass their window first; a registered hook finds it on the content.
+        content: Content = arguments[-1]
+        if self._when and not self._when.value(content):
+            return None
+        options = {name: _filled(value, content) for name, value in self.fixed.items()}
+        for name, (option, value) in self._templated.items():
+            if isinstance(value, Template) and option.is_a(str):
+                options[name] = value(content)
+            else:
+                options[name] = self._checked(option, _filled(value, content))
+        return self._hook.function(content, **options)
+
+
+def _filled(value: Any, content: Content) -> Any:
+    """Always a fresh copy, so a hook that edits its options affects no other run."""
+    if isinstance(value, dict):
+        return {name: _filled(item, content) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_filled(item, content) for item in value]
+    return value.value(content) if isinstance(value, Template) else value

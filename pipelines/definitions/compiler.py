@@ -1,0 +1,283 @@
+"""Compiling a definition to the objects that Python users build by hand. Compiling is also how it is validated."""
+
+import functools
+import re
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from contexts.bank import DEFAULT_PAGE
+from contexts.core.changes import AddElement, SetEntry
+from contexts.core.entry import Element, make_entry
+from contexts.core.errors import BadInput
+from contexts.core.minibank import MiniBank
+from contexts.core.window import ContextWindow
+from pipelines.actions import CHANGING_ACTIONS
+from pipelines.definitions.binding import BoundAction
+from pipelines.definitions.schema import (
+    Action,
+    ContextStep,
+    Definition,
+    InvalidDefinition,
+    PipeStep,
+    StepSpec,
+    WindowSpec,
+)
+from pipelines.definitions.templates import KeyTemplate, Template, split_key_templates
+from pipelines.engine import Content, Pipe, Pipeline
+from pipelines.engine.model import Model
+from pipelines.engine.step import Runnable, Step, Text
+
+HELPER_PIPES = ("validator_pipe", "transformation_pipe", "branch_pipe")
+
+
+class Catalogue(Protocol):
+    """What a definition may refer to by name. Each gives None for a name that it does not know."""
+
+    def model(self, name: str) -> Model | None: ...
+    def pipeline(self, name: str) -> "Compiled | None": ...
+
+
+@dataclass
+class Compiled:
+    """A pipeline, and what must be known about it before it runs."""
+
+    definition: Definition
+    pipeline: Pipeline = field(default_factory=Pipeline)
+    models: set[str] = field(default_factory=set)
+    calls: set[str] = field(default_factory=set)
+    templates: list[Template] = field(default_factory=list)
+    pulled: list[KeyTemplate] = field(default_factory=list)
+    minibanks: list[KeyTemplate] = field(default_factory=list)
+    written: list[KeyTemplate] = field(default_factory=list)
+    conversation: KeyTemplate | None = None
+
+    @functools.cached_property
+    def used_vars(self) -> dict[str, bool]:
+        """The variables that its templates use, and for each whether a page key is among them."""
+        used: dict[str, bool] = {}
+        for template in self.templates:
+            for name in sorted(name.split(".")[1] for name in template.names if name.startswith("vars.")):
+                used[name] = used.get(name, False) or isinstance(template, KeyTemplate)
+        return used
+
+    def with_defaults(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """A run's variables. Refuses them if one that a template uses is missing, or is blank in a page key."""
+        declared = self.definition.vars
+        values = {name: one.default for name, one in declared.items() if "default" in one.model_fields_set} | dict(
+            given
+        )
+        for name, in_key in self.used_vars.items():
+            if name not in values:
+                raise BadInput("is used by the pipeline, and was not given.", field=f"vars.{name}")
+            value = values[name]
+            if in_key and (value is None or (isinstance(value, str) and not value.strip())):
+                raise BadInput("is part of a page key, so it must not be blank.", field=f"vars.{name}")
+        return values
+
+
+def compile_definition(definition: Definition, catalogue: Catalogue) -> Compiled:
+    """Raises `InvalidDefinition`, with every fault found."""
+    return Compiler(definition, catalogue).compile()
+
+
+class Compiler:
+    def __init__(self, definition: Definition, catalogue: Catalogue) -> None:
+        self.catalogue = catalogue
+        self.compiled = Compiled(definition)
+        self.errors: list[BadInput] = []
+        self._step_names: set[str] = set()
+        self._jump_targets: list[str] = []
+
+    def compile(self) -> Compiled:
+        compiled, definition, pipeline = self.compiled, self.compiled.definition, self.compiled.pipeline
+        pipeline.set_pipeline_name(definition.name).set_loop_limit(definition.loop_limit)
+        pipeline.set_max_cost(definition.max_cost)
+        pipeline.on_conflict = "propose"
+        if back := definition.write_back:
+            compiled.written = self.keys(back.pages or [DEFAULT_PAGE], "write_back.pages")
+            pipeline.use_global_context(compiled.written, back.mode, back.on_conflict)
+        if definition.conversation is not None:
+            compiled.conversation = self.key(definition.conversation, "conversation")
+            pipeline.set_conversation(compiled.conversation)
+        for key in filter(None, [*compiled.written, compiled.conversation]):
+            if not known_at_start(key, "input"):
+                self.fault("is needed before the first step, so it may use only vars, input, run and now.", key.field)
+        if definition.output is not None:
+            pipeline.set_output(self.text(definition.output, "output"))
+        self.give_context(pipeline, definition, "")
+        self.add_steps(pipeline, definition.steps, "steps")
+        self._check_step_references()
+        if self.errors:
+            raise InvalidDefinition(self.errors)
+        return compiled
+
+    def fault(self, message: str, at: str) -> None:
+        self.errors.append(BadInput(message, field=at))
+
+    @contextmanager
+    def reporting(self, at: str = "") -> Iterator[None]:
+        try:
+            yield
+        except BadInput as error:
+            self.errors.append(error.within(at))
+
+    def template(self, kind: Callable[[str, str], Any], source: str, at: str) -> Any:
+        with self.reporting():
+            template = kind(source, at)
+            self.compiled.templates.append(template)
+            return template
+        return kind("true", at)
+
+    def text(self, source: str, at: str) -> Text:
+        template: Template = self.template(Template, source, at)
+        return source if template.is_fixed else template
+
+    def key(self, source: str, at: str) -> KeyTemplate:
+        template: KeyTemplate = self.template(KeyTemplate, source, at)
+        if template.is_fixed:
+            with self.reporting():
+                template(Content())
+        return template
+
+    def keys(self, sources: str | list[str], at: str) -> list[KeyTemplate]:
+        return [self.key(source, f"{at}[{index}]") for index, source in enumerate(split_key_templates(sources))]
+
+    def model(self, name: str | None, at: str) -> Model | None:
+        if name is None:
+            return None
+        self.compiled.models.add(name)
+        model = self.catalogue.model(name)
+        if model is None:
+            self.fault(f"there is no model named {name!r}.", at)
+        return model
+
+    def add_steps(self, pipeline: Pipeline, specs: list[StepSpec], at: str) -> Pipeline:
+        outer = self._jump_targets
+        self._jump_targets = names = [spec.name or f"step-{number}" for number, spec in enumerate(specs, 1)]
+        for index, spec in enumerate(specs):
+            if names[index] in names[:index]:
+                self.fault(f"another step is already named {names[index]!r}.", f"{at}[{index}].name")
+            pipeline.add(self.step(spec, f"{at}[{index}]", names[index]))
+        self._jump_targets = outer
+        return pipeline
+
+    def step(self, spec: StepSpec, at: str, default_name: str) -> Runnable:
+        step = build(spec, self, at)
+        step.name = spec.name or default_name
+        self._step_names.add(step.name)
+        return step.set_timeout(spec.timeout)
+
+    def give_context(self, target: Runnable, spec: ContextStep | Definition, at: str) -> None:
+        def window(given: WindowSpec, place: str) -> ContextWindow:
+            with self.reporting(f"{at}.{place}".lstrip(".")):
+                return fixed_window(given, f"{self.compiled.definition.name}/{at}")
+            return ContextWindow()
+
+        if spec.context:
+            target.set_context_window(window(spec.context, "context"))
+        if spec.mini_bank:
+            target.set_mini_bank(
+                MiniBank({key: window(page, f"mini_bank.{key}") for key, page in spec.mini_bank.items()})
+            )
+
+    def configure(self, step: Step, spec: ContextStep, at: str) -> None:
+        """What every kind of step with a context of its own shares."""
+        keys = self.keys(spec.page_keys, f"{at}.page_keys")
+        step.set_page_key(keys).set_meta_page_keys(self.keys(spec.meta_page_keys, f"{at}.meta_page_keys"))
+        if spec.minibank is not None:
+            self.compiled.minibanks.append(bank := self.key(spec.minibank, f"{at}.minibank"))
+            step.set_stored_mini_bank(bank)
+        named = bool(keys) or spec.minibank is not None
+        step.pull_global_context(named if spec.pull_global_context is None else spec.pull_global_context)
+        if step.pulls_global:
+            keys = keys if named else [self.key(DEFAULT_PAGE, at)]
+            self.compiled.pulled += keys
+        step.pull_pipeline_context(spec.pull_pipeline_context).set_merge_scheme(spec.merge)
+        step.pull_parent_pipe_context(spec.pull_parent_pipe_context)
+        step.pull_pump_station_context(spec.pull_pump_station_context)
+        step.update_pipeline_context_on_exit(spec.update_pipeline_context)
+        self.give_context(step, spec, at)
+        for stage, actions in spec.hooks.items():
+            for index, action in enumerate(actions):
+                place = f"{at}.hooks.{stage}[{index}]"
+                step.add_hook(stage, self._action(action, place), action.use)
+                # A removal before the model only shapes the prompt, so it goes to no page.
+                if not (stage.startswith("pre_") and action.use.startswith("remove_")):
+                    self._check_destination(action, spec, keys, place)
+        for name in HELPER_PIPES:
+            if (helper := getattr(spec, name)) is not None:
+                outer, self._jump_targets = self._jump_targets, []
+                setattr(step, name, self.step(helper, f"{at}.{name}", name.removesuffix("_pipe")))
+                self._jump_targets = outer
+
+    def _action(self, action: Action, at: str) -> BoundAction:
+        bound = BoundAction(action, at, self)
+        target = bound.fixed.get("to")
+        if action.use == "jump" and target is not None and target not in self._jump_targets:
+            self.fault(f"there is no step named {target!r} to jump to from here.", f"{at}.to")
+        if action.use == "pull_page" and isinstance(page := bound.page, KeyTemplate):
+            self.compiled.pulled.append(page)
+        return bound
+
+    def _check_destination(self, action: Action, spec: ContextStep, keys: list[KeyTemplate], at: str) -> None:
+        """A save on a step with one page reads as a save to that page, which write-back would then send elsewhere."""
+        written = {_spelling(key) for key in self.compiled.written}
+        saves = action.use in CHANGING_ACTIONS and (action.model_extra or {}).get("page") is None
+        one_page = len(keys) == 1 and spec.minibank is None and spec.update_pipeline_context
+        if written and saves and one_page and _spelling(keys[0]) not in written:
+            self.fault(
+                f"is required here: the step's page {keys[0].source!r} is not one that write_back lists.", f"{at}.page"
+            )
+
+    def _check_step_references(self) -> None:
+        for template in self.compiled.templates:
+            for name in sorted(name.split(".")[1] for name in template.names if name.startswith("steps.")):
+                if name not in self._step_names and not self.compiled.calls:
+                    self.fault(f"uses steps.{name}, but there is no step with that name.", template.field)
+
+
+def known_at_start(template: Template, *also: str) -> bool:
+    return template.roots <= {"vars", "run", "now", *also}
+
+
+def fixed_window(spec: WindowSpec, seed: str) -> ContextWindow:
+    """Its elements get the same ids in every process, so that writing them back again adds nothing."""
+    window = ContextWindow()
+    for index, entry in enumerate(spec.entries):
+        try:
+            window.apply(SetEntry.of(make_entry(entry)))
+        except BadInput as error:
+            raise error.within(f"entries[{index}]") from None
+    for index, text in enumerate(spec.context_elements):
+        window.apply(AddElement(Element(text, uuid.uuid5(uuid.NAMESPACE_OID, f"{seed}/{index}/{text}").hex)))
+    return window
+
+
+def _spelling(key: KeyTemplate) -> str:
+    return re.sub(r"\{\{.*?\}\}", lambda tag: "".join(tag[0].split()), key.source)
+
+
+@functools.singledispatch
+def build(spec: Any, compiler: Compiler, at: str) -> Runnable:
+    """The engine's object for a step. Each kind of step registers its own."""
+    raise NotImplementedError(type(spec))
+
+
+@build.register
+def _build_pipe(spec: PipeStep, compiler: Compiler, at: str) -> Runnable:
+    pipe = Pipe(compiler.model(spec.model, f"{at}.model"))
+    pipe.set_fallback_model(compiler.model(spec.fallback_model, f"{at}.fallback_model"))
+    pipe.set_system_prompt(compiler.text(spec.system_prompt, f"{at}.system_prompt"))
+    if spec.user_prompt is not None:
+        pipe.set_user_prompt(compiler.text(spec.user_prompt, f"{at}.user_prompt"))
+    if spec.inject_context is not False:
+        instruction = "" if spec.inject_context is True else spec.inject_context
+        pipe.auto_inject_context(compiler.text(instruction, f"{at}.inject_context"))
+    pipe.set_context_budget(spec.context_budget).set_max_tokens(spec.max_tokens).set_temperature(spec.temperature)
+    with compiler.reporting(f"{at}.json_schema"):
+        pipe.set_json_schema(spec.json_schema)
+    compiler.configure(pipe.accept_cut_off(spec.accept_cut_off), spec, at)
+    return pipe

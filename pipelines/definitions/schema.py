@@ -1,0 +1,191 @@
+"""The shape of a pipeline definition. What depends on more than shape is checked as it is compiled."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag, ValidationError
+
+from contexts.core.changes import Scheme
+from contexts.core.errors import BadInput
+from contexts.core.limits import check_json
+from contexts.core.writeback import OnConflict, WriteMode
+from pipelines.engine.execution import DEFAULT_LOOP_LIMIT
+from pipelines.engine.hooks import Stage
+
+DEFAULT_RUN_SECONDS = 3600
+MAX_STEPS = 500
+
+Name = Annotated[str, Field(min_length=1, max_length=200, pattern=r"\S")]
+# Slash and hash are what a step's path is made with.
+StepName = Annotated[str, Field(min_length=1, max_length=100, pattern=r"^[^/#]*[^/#\s][^/#]*$")]
+Keys = Annotated[
+    Annotated[str, Tag("<text>")] | Annotated[list[str], Tag("<list>")],
+    Discriminator(lambda keys: "<text>" if isinstance(keys, str) else "<list>"),
+]
+Tokens = Annotated[int, Field(ge=0, le=10**9)]
+Seconds = Annotated[float, Field(gt=0, le=30 * 24 * 3600)]
+
+
+class InvalidDefinition(BadInput):
+    """Every fault found. As an error it reads as the first of them."""
+
+    def __init__(self, errors: list[BadInput]) -> None:
+        super().__init__(errors[0].message, field=errors[0].field)
+        self.errors = errors
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.errors))
+
+
+class Spec(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, use_attribute_docstrings=True)
+
+
+class Action(Spec):
+    """A built-in action or a registered hook. Its other fields are that hook's options."""
+
+    model_config = ConfigDict(extra="allow")
+
+    use: str
+    when: str | bool | None = None
+    """A condition. The action is skipped unless it holds."""
+
+
+class WindowSpec(Spec):
+    entries: list[dict[str, Any]] = []
+    context_elements: list[str] = []
+
+
+class BaseStep(Spec):
+    name: StepName | None = None
+    description: str = ""
+    timeout: Seconds | None = None
+    """Seconds that the step may take."""
+
+
+class ContextStep(BaseStep):
+    page_keys: Keys = []
+    """The pages that the step works on. One is its window; several are its MiniBank."""
+    minibank: str | None = None
+    """A stored MiniBank, whose pages the step works on."""
+    pull_global_context: bool | None = None
+    """Read the step's pages. On when it names any; on with none named, it reads the page `default`."""
+    pull_pipeline_context: bool = True
+    """See what earlier steps pulled and changed."""
+    pull_parent_pipe_context: bool = True
+    """Inside another step, see that step's context."""
+    pull_pump_station_context: bool = True
+    """Inside a pump station, see the station's context."""
+    update_pipeline_context: bool = True
+    """Pass changes on to later steps and to write-back."""
+    merge: Scheme = "emplace"
+    """What saving an entry that already exists does."""
+    meta_page_keys: Keys = []
+    """MetadataBank pages to pull into `metadata`. The last one wins."""
+    context: WindowSpec | None = None
+    """Context that the step starts with. It counts as changes."""
+    mini_bank: dict[str, WindowSpec] = {}
+    """The same, by page."""
+    hooks: dict[Stage, list[Action]] = {}
+    validator_pipe: "StepSpec | None" = None
+    """Is given the output, and says whether it will do."""
+    transformation_pipe: "StepSpec | None" = None
+    """Is given the output, and gives the step's output in its place."""
+    branch_pipe: "StepSpec | None" = None
+    """Is given a rejected output, and gives the step's output in its place."""
+
+
+class PipeStep(ContextStep):
+    kind: Literal["pipe"] = "pipe"
+    model: str | None = None
+    """A stored model's name, or `preview`. Without one the step only runs its hooks."""
+    fallback_model: str | None = None
+    """Is asked when `model` has failed."""
+    system_prompt: str = ""
+    user_prompt: str | None = None
+    """By default, the step's input."""
+    inject_context: str | bool = True
+    """The instruction that comes before the context, or false to send no context."""
+    context_budget: Tokens | None = None
+    """Tokens for that instruction, lore, elements and history. By default, half the model's context size."""
+    max_tokens: Annotated[Tokens, Field(ge=1)] | None = None
+    temperature: Annotated[float, Field(ge=0, le=2)] | None = None
+    json_schema: dict[str, Any] | None = None
+    """The answer must be JSON that matches this. It is asked for again, twice at most, if it does not."""
+    accept_cut_off: bool = False
+    """Keep an answer that stopped at the token limit, instead of failing."""
+
+
+StepSpec = PipeStep
+Steps = Annotated[list[StepSpec], Field(min_length=1, max_length=MAX_STEPS)]
+
+
+class Variable(Spec):
+    default: Any = None
+    description: str = ""
+
+
+class WriteBack(Spec):
+    pages: Keys = []
+    """By default, the page `default`."""
+    mode: WriteMode = "merge"
+    on_conflict: OnConflict = "propose"
+    take_turns: bool = True
+    """The same as the definition's `take_turns`."""
+
+
+class Definition(Spec):
+    name: Name
+    description: str = ""
+    vars: dict[str, Variable] = {}
+    conversation: str | None = None
+    """A page whose turns the steps see, and which the run's input and output join."""
+    write_back: WriteBack | None = None
+    take_turns: bool = True
+    """Runs that pull a page and write to it go one at a time."""
+    output: str | None = None
+    """By default, the last step's output."""
+    context: WindowSpec | None = None
+    """Context that the pipeline starts with. It counts as changes."""
+    mini_bank: dict[str, WindowSpec] = {}
+    """The same, by page."""
+    timeout: Seconds = DEFAULT_RUN_SECONDS
+    """Seconds from the run's first step."""
+    max_cost: Annotated[float, Field(ge=0)] | None = None
+    """A run makes no call that would take its spending past this."""
+    loop_limit: Annotated[int, Field(ge=1, le=10_000)] = DEFAULT_LOOP_LIMIT
+    """How many times one step may run."""
+    steps: Steps
+
+
+def parse_definition(data: object) -> Definition:
+    if not isinstance(data, dict):
+        raise InvalidDefinition([BadInput("must be an object with a name and steps.", field="definition")])
+    try:
+        return Definition.model_validate(check_json(data, ""))
+    except BadInput as error:
+        raise InvalidDefinition([error]) from None
+    except ValidationError as error:
+        raise InvalidDefinition(faults_of(error)) from None
+
+
+def faults_of(error: ValidationError) -> list[BadInput]:
+    """One for each field at fault."""
+    faults: dict[str, BadInput] = {}
+    for fault in error.errors(include_url=False):
+        parts = [
+            part for part in fault["loc"] if part not in ("[key]", "str", "bool") and not str(part).startswith("<")
+        ]
+        field = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in parts).lstrip(".")
+        message = _MESSAGES.get(
+            fault["type"], fault["msg"].replace("Input should", "must").replace("String should", "must")
+        )
+        faults.setdefault(field, BadInput(f"{message}.", field=field))
+    return list(faults.values())
+
+
+_MESSAGES = {
+    "extra_forbidden": "is not a known field",
+    "missing": "is required",
+    "model_type": "must be an object",
+    "string_pattern_mismatch": "must not be blank, and a step's name must not contain / or #",
+}

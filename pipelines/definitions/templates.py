@@ -1,0 +1,186 @@
+"""Templates and conditions. They run with a fuel limit on plain data, and what they produce is never rendered again."""
+
+import re
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+from minijinja import Environment, TemplateError
+
+from contexts.core.errors import BadInput
+from contexts.core.limits import check_key
+from pipelines.engine.content import Content
+
+FUEL = 200_000
+
+_TAG = r"\{\{.*?\}\}|\{%.*?%\}"
+_ONE_EXPRESSION = re.compile(r"\s*\{\{-?((?:(?!\{\{|\}\}).)*?)-?\}\}\s*", re.DOTALL)
+_KEY = re.compile(rf"(?:{_TAG}|[^,])+", re.DOTALL)
+_BUILT_IN = frozenset({"range", "dict", "namespace", "loop"})
+
+
+def as_text(value: Any) -> str:
+    """Anything but text is written as JSON."""
+    return value if isinstance(value, str) else msgspec.json.encode(value, enc_hook=str).decode()
+
+
+def split_key_templates(keys: str | list[str]) -> list[str]:
+    """Split on the commas outside tags. This happens before rendering, so a variable cannot name a second page."""
+    return keys if isinstance(keys, list) else list(filter(None, map(str.strip, _KEY.findall(keys))))
+
+
+def _plain(value: Any) -> Any:
+    # A copy made of JSON's types, since MiniJinja would call the methods of anything else.
+    return msgspec.json.decode(msgspec.json.encode(value, enc_hook=str))
+
+
+def _lore(content: Content) -> Callable[..., Any]:
+    def lore(key: str, page: str | None = None, default: Any = "") -> Any:
+        value = content.lore(check_key(key), page)
+        return default if value is None else value
+
+    return lore
+
+
+def _turns(content: Content) -> Callable[..., Any]:
+    def turns(page: str | None = None, except_last: int = 0) -> list[dict[str, str]]:
+        history = content.read(page).converse_history[: -except_last or None]
+        return [{"role": turn.role, "content": turn.content} for turn in history]
+
+    return turns
+
+
+def _json(content: Content) -> Any:
+    try:
+        return content.json
+    except BadInput as error:
+        raise BadInput(f"`json` is used, but the text is not JSON ({error}) It begins {content.text[:80]!r}.") from None
+
+
+def _run(content: Content) -> dict[str, Any]:
+    run = content.run
+    return {"id": run.id, "input": run.input, "due_at": run.due_at and run.due_at.isoformat()}
+
+
+VARIABLES: dict[str, Callable[[Content], Any]] = {
+    "input": lambda content: content.input,
+    "output": lambda content: content.text,
+    "json": _json,
+    "vars": lambda content: _plain(content.vars),
+    "steps": lambda content: _plain(content.steps),
+    "metadata": lambda content: _plain({str(key): value for key, value in content.metadata.items()}),
+    "now": lambda content: content.run.started_at.isoformat(timespec="seconds"),
+    "run": _run,
+    "visit": lambda content: content.visit,
+    "verdict": lambda content: content.verdict,
+    "lore": _lore,
+    "turns": _turns,
+    "elements": lambda content: lambda page=None: list(content.read(page).context_elements),
+}
+
+
+def _printed(value: Any) -> Any:
+    return NotImplemented if isinstance(value, str) or value is None else as_text(value)
+
+
+def _printed_in_key(value: Any) -> Any:
+    if isinstance(value, dict | list) or value is None or not str(value).strip():
+        raise BadInput("a value in it is blank, or is not text or a number.")
+    return _printed(value)
+
+
+class _Environments(threading.local):
+    """One of each for every thread, because an environment is locked while it renders."""
+
+    def __init__(self) -> None:
+        self.text, self.key = (
+            Environment(
+                fuel=FUEL,
+                undefined_behavior="strict",
+                keep_trailing_newline=True,
+                debug=False,
+                finalizer=finalizer,
+                filters={"fromjson": lambda text: Content(text).json, "tojson": _to_json},
+            )
+            for finalizer in (_printed, _printed_in_key)
+        )
+
+
+def _to_json(value: Any) -> str:
+    # MiniJinja's own escapes for HTML, which would put \u0027 in prompts.
+    return msgspec.json.encode(value).decode()
+
+
+_environments = _Environments()
+
+
+class Template:
+    """`names` are the variables that it uses, with their attributes: `vars.game`, `steps.plan.output`."""
+
+    def __init__(self, source: str, field: str) -> None:
+        self.source, self.field = source, field
+        self.is_fixed = "{{" not in source and "{%" not in source
+        self.names: set[str] = set()
+        if not self.is_fixed:
+            try:
+                Environment().add_template("template", source)
+                self.names = _environments.text.undeclared_variables_in_str(source, True)
+            except TemplateError as error:
+                raise BadInput(f"is not a valid template: {_cause(error)}.", field=field) from None
+        self.roots = {name.partition(".")[0] for name in self.names} - _BUILT_IN
+        if unknown := sorted(self.roots - VARIABLES.keys()):
+            raise BadInput(f"uses {unknown[0]!r}, which is not one of: {', '.join(VARIABLES)}.", field=field)
+        expression = _ONE_EXPRESSION.fullmatch(source)
+        self._expression = expression[1] if expression else None
+
+    def __call__(self, content: Content) -> str:
+        return self._render(_environments.text, content)
+
+    def value(self, content: Content) -> Any:
+        """A template that is one `{{ expression }}` gives its value, whatever the type. Any other gives text."""
+        if self._expression is None:
+            return self(content)
+        value = self._evaluate(_environments.text.eval_expr, self._expression, content)
+        if value is None:
+            # An undefined value comes back as None too, but rendering it fails.
+            self(content)
+        return value
+
+    def _render(self, environment: Environment, content: Content) -> str:
+        return self.source if self.is_fixed else str(self._evaluate(environment.render_str, self.source, content))
+
+    def _evaluate(self, evaluate: Callable[..., Any], source: str, content: Content) -> Any:
+        try:
+            return evaluate(source, **{root: VARIABLES[root](content) for root in self.roots})
+        except TemplateError as error:
+            raise BadInput(f"{_cause(error)} in {self.source!r:.200}.", field=self.field) from None
+        except BadInput as error:
+            raise BadInput(str(error), field=self.field) from None
+        except (TypeError, ValueError) as error:
+            raise BadInput(f"{error} in {self.source!r:.200}.", field=self.field) from None
+
+
+class KeyTemplate(Template):
+    """A page key. A blank value is refused, so that users never share a page by accident."""
+
+    def __call__(self, content: Content) -> str:
+        return check_key(self._render(_environments.key, content), self.field)
+
+    def value(self, content: Content) -> str:
+        return self(content)
+
+
+class ConditionTemplate(Template):
+    """An expression, with or without the braces."""
+
+    def __init__(self, source: str, field: str) -> None:
+        expression = _ONE_EXPRESSION.fullmatch(source)
+        super().__init__(f"{{% if {expression[1] if expression else source} %}}yes{{% endif %}}", field)
+
+    def value(self, content: Content) -> bool:
+        return bool(self(content))
+
+
+def _cause(error: TemplateError) -> str:
+    return re.sub(r" \(in .*", "", error.message, flags=re.DOTALL)

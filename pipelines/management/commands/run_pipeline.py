@@ -1,0 +1,31 @@
+from argparse import ArgumentParser
+from typing import Any
+
+from django.core.management.base import CommandError
+
+from contexts.core.limits import parse_json
+from contexts.management.base import COMMAND, ContextCommand
+from pipelines.runs import cancel_run, run_here, start_run
+
+
+class Command(ContextCommand):
+    help = "Run a stored pipeline and print its output. It needs no worker."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("name")
+        parser.add_argument("text", nargs="?", default="")
+        parser.add_argument("--var", action="append", default=[], metavar="NAME=VALUE", help="a variable; repeatable")
+        parser.add_argument("--vars", default="{}", metavar="JSON", help="variables, as a JSON object")
+
+    def handle(self, *args: Any, name: str, text: str, var: list[str], vars: str, **options: Any) -> None:
+        given = parse_json(vars)
+        if not isinstance(given, dict) or any("=" not in pair for pair in var):
+            raise CommandError("Give variables as --var NAME=VALUE, or as a JSON object with --vars.")
+        run = start_run(name, text, given | dict(pair.split("=", 1) for pair in var), actor=COMMAND, wake=False)
+        try:
+            run = run_here(run)
+        except KeyboardInterrupt:
+            run = cancel_run(run.pk, actor=COMMAND)
+        if run.output is None:
+            raise CommandError(f"Run {run.pk} {run.status}: {run.error}")
+        self.stdout.write(run.output)

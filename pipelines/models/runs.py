@@ -1,0 +1,215 @@
+import os
+import time
+import uuid
+
+import msgspec
+from django.db import models
+from django.db.models import Q
+from django.db.models.functions import Now
+
+from contexts.access import Actor
+from contexts.core.writeback import WriteResult
+from contexts.models import beyond_prefixes
+from pipelines.engine.model import Usage
+from pipelines.engine.records import StepRecord
+from pipelines.models.definitions import PipelineVersion
+
+_read_record = msgspec.json.Decoder(StepRecord).decode
+
+
+def new_run_id() -> uuid.UUID:
+    """A version 7 UUID: it starts with the time, so new rows stay together in every index."""
+    milliseconds, rest = divmod(time.time_ns(), 10**6)
+    random = int.from_bytes(os.urandom(8)) >> 2
+    return uuid.UUID(int=milliseconds << 80 | 7 << 76 | (rest * 4096 // 10**6) << 64 | 2 << 62 | random)
+
+
+class RunQuerySet(models.QuerySet["Run"]):
+    def unfinished(self) -> "RunQuerySet":
+        return self.filter(status__in=(Run.Status.QUEUED, Run.Status.RUNNING))
+
+    def visible_to(self, actor: Actor) -> "RunQuerySet":
+        """An actor with limits sees only the runs that it started, since any other may quote a page beyond them."""
+        runs = self.filter(pipeline_name__in=actor.pipelines) if actor.pipelines else self
+        if not actor.prefixes:
+            return runs
+        hidden = RunPage.objects.filter(beyond_prefixes("key", actor), run=models.OuterRef("pk"))
+        return runs.filter(started_by=str(actor)).exclude(models.Exists(hidden))
+
+
+class Run(models.Model):
+    class Status(models.TextChoices):
+        QUEUED = "queued"
+        RUNNING = "running"
+        SUCCEEDED = "succeeded"
+        FAILED = "failed"
+        CANCELLED = "cancelled"
+
+    class Priority(models.IntegerChoices):
+        LIVE = 0
+        SCHEDULED = 1
+
+    id = models.UUIDField(primary_key=True, default=new_run_id, editable=False)
+    pipeline_name = models.CharField(max_length=200)
+    version = models.ForeignKey(PipelineVersion, models.PROTECT, related_name="runs")
+    # By name, the version of each pipeline that it calls, as they stood when the run was accepted.
+    called_versions = models.JSONField(default=dict)
+    input = models.TextField()
+    # Text, because jsonb would reorder their fields and so change prompts.
+    vars_json = models.TextField(default="{}")
+    history_json = models.TextField(default="[]")
+    started_by = models.TextField()
+    page_prefixes = models.JSONField(default=list)
+    idempotency_key = models.TextField(blank=True)
+    request_hash = models.CharField(max_length=64, blank=True)
+    trial = models.BooleanField(default=False)
+    priority = models.SmallIntegerField(choices=Priority, default=Priority.LIVE)
+    due_at = models.DateTimeField(null=True)
+
+    status = models.CharField(max_length=20, choices=Status, default=Status.QUEUED)
+    # Raised by every claim. Whatever a worker writes is conditional on the attempt that it claimed.
+    attempt = models.IntegerField(default=0)
+    # How many workers have been lost while holding it, since it last finished a step.
+    losses = models.IntegerField(default=0)
+    lease_until = models.DateTimeField(null=True)
+    timeout = models.FloatField()
+    deadline = models.DateTimeField(null=True)
+
+    output = models.TextField(null=True)  # noqa: DJ001 - an empty output is not the same as none
+    error = models.TextField(blank=True)
+    writes_json = models.TextField(default="[]")
+    input_tokens = models.BigIntegerField(default=0)
+    output_tokens = models.BigIntegerField(default=0)
+    cached_tokens = models.BigIntegerField(default=0)
+    cost = models.FloatField(default=0)
+    usage_estimated = models.BooleanField(default=False)
+
+    created_at = models.DateTimeField(db_default=Now())
+    queued_at = models.DateTimeField(db_default=Now())
+    started_at = models.DateTimeField(null=True)
+    finished_at = models.DateTimeField(null=True)
+
+    objects = RunQuerySet.as_manager()
+
+    class Meta:
+        constraints = (
+            models.UniqueConstraint(
+                fields=["started_by", "idempotency_key"], condition=~Q(idempotency_key=""), name="one_run_per_key"
+            ),
+        )
+        indexes = (
+            models.Index(fields=["priority", "queued_at", "id"], condition=Q(status="queued"), name="run_queue"),
+            models.Index(fields=["status", "id"], condition=~Q(status="succeeded"), name="run_by_status"),
+            models.Index(fields=["pipeline_name", "id"], name="run_by_pipeline"),
+            models.Index(fields=["created_at"], name="run_by_age"),
+        )
+
+    def __str__(self) -> str:
+        return f"run {self.pk}"
+
+    @property
+    def is_finished(self) -> bool:
+        return self.status not in (self.Status.QUEUED, self.Status.RUNNING)
+
+    @property
+    def actor(self) -> Actor:
+        """The run as an author. It may use the pages that whoever started it could."""
+        return Actor("run", str(self.pk), tuple(self.page_prefixes))
+
+    @property
+    def vars(self) -> dict[str, object]:
+        return msgspec.json.decode(self.vars_json, type=dict[str, object])
+
+    @property
+    def usage(self) -> Usage:
+        return Usage(self.input_tokens, self.output_tokens, self.cached_tokens, self.cost, self.usage_estimated)
+
+    @property
+    def writes(self) -> list[WriteResult]:
+        return msgspec.json.decode(self.writes_json, type=list[WriteResult])
+
+    @property
+    def records(self) -> list[StepRecord]:
+        """Every visit to a step, failed ones too, in the order in which they ended."""
+        records = (step.record for step in self.steps.all())
+        return [record for record in records if record.kind != "answer"]
+
+
+class RunStep(models.Model):
+    """A checkpoint. Only a `reusable` one stands in for its step when the run is resumed."""
+
+    run = models.ForeignKey(Run, models.CASCADE, related_name="steps", db_index=False)
+    path = models.TextField()
+    visit = models.IntegerField()
+    attempt = models.IntegerField()
+    reusable = models.BooleanField()
+    record_json = models.TextField()
+
+    class Meta:
+        ordering = ("id",)
+        constraints = (models.UniqueConstraint(fields=["run", "path", "visit", "attempt"], name="one_checkpoint"),)
+
+    def __str__(self) -> str:
+        return self.path
+
+    @property
+    def record(self) -> StepRecord:
+        return _read_record(self.record_json)
+
+
+class RunPage(models.Model):
+    """A page key that a run read or wrote. `uid` and `version` are what it first pulled, if it pulled it."""
+
+    run = models.ForeignKey(Run, models.CASCADE, related_name="pages", db_index=False)
+    key = models.TextField(db_collation="C")
+    uid = models.TextField(blank=True)
+    version = models.BigIntegerField(null=True)
+    written = models.BooleanField(default=False)
+
+    class Meta:
+        constraints = (models.UniqueConstraint(fields=["run", "key"], name="page_once_per_run"),)
+        indexes = (models.Index(fields=["key"], name="runs_by_page"),)
+
+    def __str__(self) -> str:
+        return self.key
+
+
+class Turn(models.Model):
+    """An unfinished run's place in the line for a page. It is `held` from the run's first claim to its end."""
+
+    run = models.ForeignKey(Run, models.CASCADE, related_name="turns")
+    key = models.TextField(db_collation="C")
+    live = models.BooleanField()
+    # The run's own, so that two runs stand in the same order in every line that they share.
+    queued_at = models.DateTimeField()
+    held = models.BooleanField(default=False)
+
+    class Meta:
+        constraints = (models.UniqueConstraint(fields=["key"], condition=Q(held=True), name="one_holder_per_page"),)
+        indexes = (models.Index(fields=["key", "queued_at", "run"], condition=Q(live=True), name="line_for_page"),)
+
+    def __str__(self) -> str:
+        return self.key
+
+
+class ModelSlot(models.Model):
+    """One call in flight to a model that has a concurrency cap. It lapses when its attempt ends."""
+
+    model_name = models.CharField(max_length=200)
+    number = models.IntegerField()
+    run = models.ForeignKey(Run, models.CASCADE, related_name="+")
+    attempt = models.IntegerField()
+
+    class Meta:
+        constraints = (models.UniqueConstraint(fields=["model_name", "number"], name="one_call_per_slot"),)
+
+    def __str__(self) -> str:
+        return f"{self.model_name} {self.number}"
+
+
+class Worker(models.Model):
+    name = models.TextField(primary_key=True)
+    alive_until = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return self.name

@@ -1,0 +1,82 @@
+"""Looking a run up, cancelling it and retrying it."""
+
+import uuid
+
+from django.db import transaction
+from django.db.models.functions import Now
+
+from contexts.access import Actor, current_actor
+from contexts.core.errors import Conflict, NotFound
+from contexts.core.writeback import NOTHING_WRITTEN
+from contexts.storage.connection import borrowed_connection, query
+from pipelines.engine import Pipe
+from pipelines.engine.execution import inside
+from pipelines.models import Run
+from pipelines.runs.ending import end_run
+from pipelines.runs.queue import BLOCKERS
+from pipelines.runs.starting import join_lines, turn_keys
+from pipelines.runs.waking import wake_workers
+from pipelines.services.catalogue import StoredCatalogue
+
+_WAITING_FOR = f"""
+    SELECT DISTINCT ON (mine.key) mine.key, ahead.run_id FROM pipelines_turn AS mine, LATERAL ({BLOCKERS}) AS ahead
+    WHERE mine.run_id = %(run)s::uuid AND NOT mine.held
+"""
+
+
+@borrowed_connection()
+def get_run(run_id: uuid.UUID | str, *, actor: Actor | None = None) -> Run:
+    try:
+        return Run.objects.visible_to(actor or current_actor.get()).get(pk=uuid.UUID(str(run_id)))
+    except (ValueError, Run.DoesNotExist):
+        raise NotFound(f"There is no run {str(run_id)!r}.") from None
+
+
+def waiting_for(run: Run) -> dict[str, uuid.UUID]:
+    """The pages whose turn a queued run is waiting for, each with the run that is ahead of it."""
+    return dict(query(_WAITING_FOR, {"run": run.pk})) if run.status == Run.Status.QUEUED else {}
+
+
+@borrowed_connection()
+def cancel_run(run_id: uuid.UUID | str, *, actor: Actor | None = None) -> Run:
+    """It writes nothing from this moment, though a call in flight may take a second to be dropped."""
+    actor = actor or current_actor.get()
+    run = get_run(run_id, actor=actor)
+    freed = end_run(run.pk, Run.Status.CANCELLED, error=f"Cancelled by {actor}.")
+    run.refresh_from_db()
+    if run.status != Run.Status.CANCELLED:
+        raise Conflict(f"The run has already {run.status}.")
+    wake_workers(freed or 0)
+    return run
+
+
+@borrowed_connection()
+@transaction.atomic
+def retry_run(run_id: uuid.UUID | str, *, actor: Actor | None = None) -> Run:
+    """Queue a failed or cancelled run again. Steps that finished are not run again."""
+    run = Run.objects.select_for_update().get(pk=get_run(run_id, actor=actor).pk)
+    if run.status not in (Run.Status.FAILED, Run.Status.CANCELLED):
+        raise Conflict(f"Only a failed or cancelled run can be retried, and this one is {run.status}.")
+    turns = turn_keys(run, StoredCatalogue(run.called_versions).compile(run.version.definition))
+    _discard_what_led_to_failure(run)
+    Run.objects.filter(pk=run.pk).update(
+        status=Run.Status.QUEUED, error="", losses=0, deadline=None, finished_at=None, queued_at=Now()
+    )
+    run.refresh_from_db()
+    join_lines(run, turns)
+    wake_workers()
+    return run
+
+
+def _discard_what_led_to_failure(run: Run) -> None:
+    reusable = run.steps.filter(reusable=True)
+    if run.error.startswith(NOTHING_WRITTEN):
+        # Its steps worked from lore that has since changed, so the same results would conflict again.
+        reusable.update(reusable=False)
+    for step in run.steps.filter(reusable=False, attempt=run.attempt):
+        record = step.record
+        if record.outcome is None and record.kind == Pipe.kind:
+            # Its answer, and the verdicts on that answer, would only fail it again.
+            reusable.filter(path__startswith=inside(record)).update(reusable=False)
+    if not reusable.exists():
+        run.pages.update(uid="", version=None)

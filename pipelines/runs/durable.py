@@ -1,0 +1,201 @@
+"""The engine's host on a worker: checkpoints, page records and write-back, each fenced by the attempt."""
+
+import functools
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import msgspec
+from django.db import InterfaceError, OperationalError, connection, connections, transaction
+
+from contexts.core.limits import check_json, make_storable
+from contexts.core.snapshot import Snapshot
+from contexts.core.writeback import OnConflict, PageWrite, Seen, WriteResult, write_back
+from contexts.services.minibanks import get_minibank
+from contexts.services.proposals import StoredQueue
+from contexts.storage.connection import query, release_connection
+from contexts.storage.reading import read_pages
+from contexts.storage.writing import lock_pages
+from pipelines.conf import lease_seconds
+from pipelines.engine import Result
+from pipelines.engine.errors import Interrupted
+from pipelines.engine.host import Host
+from pipelines.engine.model import Model
+from pipelines.engine.records import Outcome, StepRecord
+from pipelines.models import ModelSlot, Run
+from pipelines.providers.secrets import scrub
+from pipelines.runs.ending import SET_USAGE, end_run
+from pipelines.runs.starting import run_info
+from pipelines.runs.waking import wake_workers
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+OUTAGE_SECONDS = 120
+OUTAGE_POLL_SECONDS = 0.25
+SLOT_POLL_SECONDS = 0.1
+
+_HELD = "id = %(run)s::uuid AND attempt = %(attempt)s::int AND status = 'running'"
+_CHECKPOINT = f"""
+    WITH run AS (
+        UPDATE pipelines_run SET losses = 0, {SET_USAGE} WHERE {_HELD} RETURNING id, attempt
+    ), step AS (
+        INSERT INTO pipelines_runstep (run_id, attempt, path, visit, reusable, record_json)
+        SELECT id, attempt, %(path)s, %(visit)s::int, %(reusable)s::boolean, %(record)s FROM run ON CONFLICT DO NOTHING
+    )
+    SELECT id FROM run
+"""
+_NOTE_PULLS = f"""
+    WITH run AS (SELECT id FROM pipelines_run WHERE {_HELD} FOR SHARE), pages AS (
+        INSERT INTO pipelines_runpage (run_id, key, uid, version, written)
+        SELECT id, key, uid, version, false
+        FROM run, json_to_recordset(%(pages)s::json) AS pulled(key text, uid text, version bigint)
+        ON CONFLICT (run_id, key) DO UPDATE SET uid = excluded.uid, version = excluded.version
+    )
+    SELECT id FROM run
+"""
+_TAKE_SLOT = """
+    WITH lapsed AS (
+        DELETE FROM pipelines_modelslot AS slot WHERE model_name = %(model)s AND NOT EXISTS (
+            SELECT FROM pipelines_run WHERE id = slot.run_id AND attempt = slot.attempt AND status = 'running'
+        )
+    )
+    INSERT INTO pipelines_modelslot (model_name, number, run_id, attempt)
+    SELECT %(model)s, free, %(run)s::uuid, %(attempt)s::int FROM generate_series(1, least(
+        %(cap)s::int, (SELECT count(*) + 8 FROM pipelines_modelslot WHERE model_name = %(model)s)
+    )::int) AS free
+    WHERE free NOT IN (SELECT number FROM pipelines_modelslot WHERE model_name = %(model)s)
+    ORDER BY random() LIMIT 1 ON CONFLICT DO NOTHING RETURNING id
+"""
+
+
+class DurableHost(Host):
+    def __init__(self, run: Run, draining: threading.Event) -> None:
+        super().__init__(run_info(run))
+        self.row, self.actor = run, run.actor
+        self.spent = run.usage
+        self._draining = draining
+        self._fence = {"run": run.pk, "attempt": run.attempt}
+        self._recorded: dict[tuple[str, int], StepRecord] = {}
+
+    def load(self) -> None:
+        """What earlier attempts left."""
+        if self.row.attempt > 1:
+            self._recorded = {(step.path, step.visit): step.record for step in self.row.steps.filter(reusable=True)}
+            pulled = self.row.pages.filter(version__isnull=False)
+            self.seen = {page.key: Seen(page.uid, page.version or 0) for page in pulled}
+
+    def patiently(self, work: Callable[[], T]) -> T:
+        """Wait out a database restart, so that a paid answer is not thrown away. `work` must be safe to repeat."""
+        give_up = time.monotonic() + OUTAGE_SECONDS
+        while True:
+            try:
+                return work()
+            except (OperationalError, InterfaceError) as error:
+                if connection.in_atomic_block or time.monotonic() > give_up:
+                    raise Interrupted from error
+                log.warning("Run %s is waiting for the database: %s", self.row.pk, error)
+                connection.close()
+                self.sleep(OUTAGE_POLL_SECONDS)
+
+    def _fenced(self, sql: str, parameters: dict[str, Any]) -> None:
+        if not self.patiently(lambda: query(sql, self._fence | parameters)):
+            self.stopped.set()
+            raise Interrupted
+
+    def sleep(self, seconds: float) -> None:
+        release_connection()
+        super().sleep(seconds)
+
+    def before_waiting(self) -> None:
+        release_connection()
+
+    def leave_thread(self) -> None:
+        connections.close_all()
+
+    def read_pages(self, keys: list[str]) -> dict[str, Snapshot]:
+        return self.patiently(lambda: read_pages(keys, self.actor))
+
+    def minibank_pages(self, name: str) -> list[str]:
+        return self.patiently(lambda: get_minibank(name, actor=self.actor).pages)
+
+    def note_pulls(self, pages: dict[str, Seen]) -> None:
+        self.actor.check(pages)
+        pulled = [{"key": key, "uid": seen.uid, "version": seen.version} for key, seen in pages.items()]
+        self._fenced(_NOTE_PULLS, {"pages": msgspec.json.encode(pulled).decode()})
+        super().note_pulls(pages)
+
+    def check_writable(self, keys: Sequence[str]) -> None:
+        self.actor.check(keys)
+
+    def recorded(self, path: str, visit: int) -> StepRecord | None:
+        return self._recorded.get((path, visit))
+
+    def begin_step(self, path: str, visit: int) -> None:
+        if self._draining.is_set() and "/" not in path:
+            raise Interrupted
+
+    def check_outcome(self, outcome: Outcome) -> None:
+        if outcome.metadata:
+            check_json(outcome.metadata, "metadata")
+
+    def checkpoint(self, record: StepRecord) -> None:
+        step = {"path": record.path, "visit": record.visit, "reusable": record.outcome is not None}
+        if record.trace.error:
+            record.trace.error = scrub(record.trace.error)
+        encoded = msgspec.json.encode(record).decode()
+        self._fenced(_CHECKPOINT, {**step, "record": encoded, **msgspec.structs.asdict(self.spent)})
+
+    @contextmanager
+    def calling(self, model: Model, wait: Callable[[float], None]) -> Iterator[None]:
+        release_connection()
+        with super().calling(model, wait):
+            slot = self._take_slot(model, wait) if model.max_concurrency else None
+            try:
+                yield
+            finally:
+                if slot is not None:
+                    self.patiently(ModelSlot.objects.filter(pk=slot).delete)
+
+    def _take_slot(self, model: Model, wait: Callable[[float], None]) -> int:
+        take = functools.partial(query, _TAKE_SLOT, self._fence | {"model": model.name, "cap": model.max_concurrency})
+        while not (taken := self.patiently(take)):
+            wait(SLOT_POLL_SECONDS)
+        release_connection()
+        return int(taken[0][0])
+
+    def finish(self, result: Result, writes: list[PageWrite], on_conflict: OnConflict) -> list[WriteResult]:
+        if self.row.trial:
+            unwritten = [
+                WriteResult.of(w.page, made, "unwritten", "this is a trial") for w in writes for made in w.changes
+            ]
+            return self.patiently(lambda: self._succeed(result, unwritten))
+        if not writes:
+            return self.patiently(lambda: self._succeed(result, []))
+        return self.patiently(lambda: self._write_and_succeed(result, writes, on_conflict))
+
+    def _write_and_succeed(self, result: Result, writes: list[PageWrite], on_conflict: OnConflict) -> list[WriteResult]:
+        with transaction.atomic():
+            # A worker that is paused in here must not keep its pages locked for ever.
+            limit = f"{max(lease_seconds(), 10) * 1000:.0f}"
+            query("SELECT set_config('idle_in_transaction_session_timeout', %(limit)s, true)", {"limit": limit})
+            with lock_pages([write.page for write in writes], self.actor) as pages:
+                return self._succeed(result, write_back(pages, writes, StoredQueue(self.actor), on_conflict))
+
+    def _succeed(self, result: Result, written: list[WriteResult]) -> list[WriteResult]:
+        self._end(Run.Status.SUCCEEDED, output=result.text, writes=[*written, *result.writes])
+        return written
+
+    def fail(self, error: str) -> None:
+        self.patiently(lambda: self._end(Run.Status.FAILED, error=make_storable(error)))
+
+    def _end(self, status: Run.Status, **outcome: Any) -> None:
+        freed = end_run(self.row.pk, status, attempt=self.row.attempt, usage=self.spent, **outcome)
+        if freed is None:
+            raise Interrupted
+        # This worker goes on to claim one of the runs that were waiting; any others need waking.
+        wake_workers(max(freed - 1, 0))

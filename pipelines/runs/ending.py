@@ -1,0 +1,69 @@
+"""The one way that a run ends, whoever ends it."""
+
+import uuid
+from collections.abc import Iterable
+
+import msgspec
+
+from contexts.core.writeback import WriteResult
+from contexts.storage.connection import query
+from pipelines.engine.model import Usage
+from pipelines.models import Run
+
+CHANNEL = "tpipe_runs"
+
+# A checkpoint or an ending sets the totals rather than adding to them, so that repeating it is harmless.
+SET_USAGE = """
+    input_tokens = greatest(input_tokens, %(input_tokens)s::bigint),
+    output_tokens = greatest(output_tokens, %(output_tokens)s::bigint),
+    cached_tokens = greatest(cached_tokens, %(cached_tokens)s::bigint),
+    cost = greatest(cost, %(cost)s::float8),
+    usage_estimated = usage_estimated OR %(estimated)s::boolean
+"""
+_END = f"""
+    WITH ended AS (
+        UPDATE pipelines_run SET status = %(status)s, output = %(output)s, error = %(error)s, writes_json = %(writes)s,
+            finished_at = clock_timestamp(), lease_until = NULL, {SET_USAGE}
+        WHERE id = %(run)s::uuid AND (
+            status = 'running' AND attempt = %(attempt)s::int
+            OR status IN ('queued', 'running') AND %(attempt)s::int < 0
+        )
+        RETURNING id
+    ), left_lines AS (
+        DELETE FROM pipelines_turn WHERE run_id IN (SELECT id FROM ended) RETURNING 1
+    ), written AS (
+        INSERT INTO pipelines_runpage (run_id, key, uid, written)
+        SELECT id, key, '', true FROM ended, json_array_elements_text(%(pages)s::json) AS key
+        ON CONFLICT (run_id, key) DO UPDATE SET written = true
+    )
+    SELECT (SELECT count(*) FROM left_lines), pg_notify('{CHANNEL}', id::text) FROM ended
+"""
+
+
+def end_run(
+    run_id: uuid.UUID,
+    status: Run.Status,
+    *,
+    attempt: int | None = None,
+    output: str | None = None,
+    error: str = "",
+    writes: Iterable[WriteResult] = (),
+    usage: Usage | None = None,
+) -> int | None:
+    """Gives the number of pages whose turn it gave up, or None if it had ended or `attempt` no longer holds it."""
+    writes = list(writes)
+    pages = {write.page for write in writes if write.status in ("applied", "held")}
+    rows = query(
+        _END,
+        {
+            "run": run_id,
+            "status": str(status),
+            "attempt": -1 if attempt is None else attempt,
+            "output": output,
+            "error": error,
+            "writes": msgspec.json.encode(writes).decode(),
+            "pages": msgspec.json.encode(pages).decode(),
+            **msgspec.structs.asdict(usage or Usage()),
+        },
+    )
+    return rows[0][0] if rows else None

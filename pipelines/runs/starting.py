@@ -1,0 +1,159 @@
+"""Accepting a run. Whatever can be known to be wrong is refused here, before it costs anything."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+from django.db import IntegrityError, transaction
+
+from contexts.access import Actor, current_actor
+from contexts.core.entry import Turn as ConversationTurn
+from contexts.core.errors import BadInput, Conflict, NotFound
+from contexts.core.limits import LIMITS, check_json, check_key, check_text
+from contexts.services.minibanks import get_minibank
+from contexts.storage.connection import borrowed_connection
+from pipelines.definitions.compiler import Compiled, known_at_start
+from pipelines.definitions.templates import KeyTemplate
+from pipelines.engine import Content
+from pipelines.engine.host import RunInfo
+from pipelines.models import Run, Turn
+from pipelines.runs.waking import wake_workers
+from pipelines.services.catalogue import called_versions, compiled_for
+from pipelines.services.pipelines import check_definition, get_pipeline, new_version
+
+
+def start_run(
+    name: str,
+    text: str = "",
+    vars: Mapping[str, Any] | None = None,
+    *,
+    actor: Actor | None = None,
+    idempotency_key: str | None = None,
+    history: Sequence[ConversationTurn] = (),
+    wake: bool = True,
+    **fields: Any,
+) -> Run:
+    """Queue a stored pipeline. Inside a transaction, the run is queued only if that commits.
+
+    A repeat with the same `idempotency_key` gives the first run. `fields` are further columns of the run.
+    """
+    actor = actor or current_actor.get()
+    run = _requested(name, text, vars, history, actor, fields)
+    with borrowed_connection():
+        if idempotency_key is not None:
+            run.idempotency_key = check_key(idempotency_key, "Idempotency-Key")
+            said = [name, text, vars or {}, [(turn.role, turn.content) for turn in history]]
+            run.request_hash = hashlib.sha256(msgspec.json.encode(said, order="sorted")).hexdigest()
+            if earlier := _repeated(run):
+                return earlier
+        pipeline = get_pipeline(name, actor=actor)
+        run.version, run.called_versions = pipeline.current, called_versions(pipeline.current)
+        compiled = compiled_for(run, pipeline.current.created_at, pipeline.models_stamp)  # type: ignore[attr-defined]
+        try:
+            return _queue(run, compiled, wake)
+        except IntegrityError:
+            if earlier := _repeated(run):
+                return earlier
+            raise
+
+
+@borrowed_connection()
+def start_trial(definition: object, text: str = "", vars: Mapping[str, Any] | None = None, *, actor: Actor) -> Run:
+    """Run a definition, saved or not, against real pages and models, and write nothing."""
+    compiled = check_definition(definition)
+    run = _requested(compiled.definition.name, text, vars, (), actor, {"trial": True})
+    with transaction.atomic():
+        run.version = new_version(definition, compiled, actor)
+        run.called_versions = called_versions(run.version)
+        return _queue(run, compiled, wake=True)
+
+
+def _requested(
+    name: str, text: str, vars: object, history: Sequence[ConversationTurn], actor: Actor, fields: Mapping[str, Any]
+) -> Run:
+    limit = LIMITS.run_input_bytes
+    if not isinstance(vars, Mapping | None):
+        raise BadInput("must be an object.", field="vars")
+    for turn in history:
+        check_text(turn.content, "messages", limit)
+    return Run(
+        pipeline_name=name,
+        input=check_text(text, "input", limit),
+        vars_json=check_text(_json(check_json(dict(vars or {}), "vars")), "vars", limit),
+        history_json=check_text(_json(history), "messages", limit),
+        started_by=str(actor),
+        page_prefixes=list(actor.prefixes),
+        **fields,
+    )
+
+
+def _json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+def _repeated(run: Run) -> Run | None:
+    if not run.idempotency_key:
+        return None
+    earlier = Run.objects.filter(started_by=run.started_by, idempotency_key=run.idempotency_key).first()
+    if earlier and earlier.request_hash != run.request_hash:
+        raise Conflict("has already been used for a different request.", field="Idempotency-Key")
+    return earlier
+
+
+def _queue(run: Run, compiled: Compiled, wake: bool) -> Run:
+    run.timeout = compiled.definition.timeout
+    run.vars_json = _json(compiled.with_defaults(run.vars))
+    run.created_at = datetime.now(UTC)
+    if compiled.conversation is not None:
+        # It will be stored as a turn, so this is the moment to say that it cannot be.
+        check_text(run.input, "input")
+    turns = turn_keys(run, compiled)
+    with transaction.atomic():
+        run.save(force_insert=True)
+        join_lines(run, turns)
+    wake_workers(int(wake))
+    return run
+
+
+def run_info(run: Run) -> RunInfo:
+    history = msgspec.json.decode(run.history_json, type=list[ConversationTurn])
+    return RunInfo(str(run.pk), run.input, run.created_at, run.due_at, history)
+
+
+def turn_keys(run: Run, compiled: Compiled) -> set[str]:
+    """The pages that a run is known to both pull and write. Checks its access to every page known by now."""
+    content = Content(run.input, vars=run.vars, run=run_info(run))
+    pulled, written = known_pages(compiled, content, run.actor)
+    return set() if run.trial else pulled & written
+
+
+def known_pages(compiled: Compiled, content: Content, actor: Actor) -> tuple[set[str], set[str]]:
+    """The pages that it will pull, and those that it will take turns to write, as far as `content` tells."""
+
+    def known(templates: list[KeyTemplate]) -> set[str]:
+        # `input` is the run's only for the first step.
+        first = ("write_back", "conversation", "steps[0].page_keys", "steps[0].minibank")
+        return {
+            one(content) for one in templates if known_at_start(one, "input" if one.field.startswith(first) else "")
+        }
+
+    pulled, written = known(compiled.pulled), known(compiled.written)
+    for name in known(compiled.minibanks):
+        try:
+            pulled.update(get_minibank(name, actor=actor).pages)
+        except NotFound as error:
+            raise BadInput(error.message, field="minibank") from None
+    conversation = known([compiled.conversation] if compiled.conversation else [])
+    actor.check(pulled | written | conversation)
+    back = compiled.definition.write_back
+    if not compiled.definition.take_turns or (back and not back.take_turns):
+        return pulled, set()
+    return pulled | conversation, conversation | (written if back and back.mode != "propose" else set())
+
+
+def join_lines(run: Run, keys: set[str]) -> None:
+    if keys:
+        live = run.priority == Run.Priority.LIVE
+        Turn.objects.bulk_create(Turn(run=run, key=key, live=live, queued_at=run.queued_at) for key in sorted(keys))

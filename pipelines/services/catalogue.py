@@ -1,0 +1,80 @@
+"""Stored definitions and models as the engine's objects, compiled once for each version."""
+
+import threading
+from collections.abc import Hashable, Mapping
+from datetime import datetime
+
+from cachetools import LRUCache, cached
+
+from contexts.core.errors import BadInput
+from pipelines.definitions.compiler import Compiled, compile_definition
+from pipelines.definitions.schema import parse_definition
+from pipelines.engine.model import Model
+from pipelines.models import LanguageModel, PipelineVersion, Run, StoredPipeline
+from pipelines.providers import PreviewModel
+
+PREVIEW = "preview"
+
+# Changes whenever any model does. Queries that fetch a run or a pipeline bring it along, to check the cache for free.
+MODELS_STAMP_SQL = (
+    "(SELECT coalesce(md5(string_agg(id || ' ' || updated_at, ' ' ORDER BY id)), '') FROM pipelines_languagemodel)"
+)
+
+
+class StoredCatalogue:
+    """`versions` pins called pipelines by name; the others are taken as they now are, and added to it."""
+
+    def __init__(self, versions: Mapping[str, int] | None = None, callers: tuple[str, ...] = ()) -> None:
+        self.versions = dict(versions or {})
+        self._callers = callers
+
+    def model(self, name: str) -> Model | None:
+        row = LanguageModel.objects.filter(name=name).first()
+        if row is None:
+            return PreviewModel() if name == PREVIEW else None
+        return _built(row)
+
+    def pipeline(self, name: str) -> Compiled | None:
+        if name in self._callers:
+            raise BadInput(f"would make a cycle: {' calls '.join((*self._callers, name))}.")
+        if name not in self.versions:
+            current = StoredPipeline.objects.filter(name=name).values_list("current_id", flat=True).first()
+            if current is None:
+                return None
+            self.versions[name] = current
+        return self.compile(PipelineVersion.objects.get(pk=self.versions[name]).definition)
+
+    def compile(self, data: object) -> Compiled:
+        definition = parse_definition(data)
+        outer, self._callers = self._callers, (*self._callers, definition.name)
+        try:
+            return compile_definition(definition, self)
+        finally:
+            self._callers = outer
+
+
+@cached(LRUCache(256), key=lambda row: (row.pk, row.updated_at), lock=threading.Lock())
+def _built(row: LanguageModel) -> Model:
+    """One object for each state of a model, so that pipelines share its connections and its concurrency cap."""
+    return row.build()
+
+
+def _cache_key(run: Run, version_created: datetime, models_stamp: str) -> Hashable:
+    # The time is there because a restored database may give an id to another version.
+    return run.version_id, version_created, frozenset(run.called_versions.items()), models_stamp
+
+
+@cached(LRUCache(256), key=_cache_key, lock=threading.Lock())
+def compiled_for(run: Run, version_created: datetime, models_stamp: str) -> Compiled:
+    return StoredCatalogue(run.called_versions).compile(run.version.definition)
+
+
+def called_versions(version: PipelineVersion) -> dict[str, int]:
+    """The current version of every pipeline that this one calls, however indirectly."""
+    versions: dict[str, int] = {}
+    names = set(version.called_names)
+    while names:
+        rows = StoredPipeline.objects.filter(name__in=names).values_list("name", "current_id", "current__called_names")
+        versions |= {name: current for name, current, _ in rows}
+        names = {name for _, _, called in rows for name in called} - versions.keys()
+    return versions

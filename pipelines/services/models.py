@@ -1,0 +1,68 @@
+"""Stored models."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from django.core.exceptions import ValidationError
+from django.db import IntegrityError
+
+from contexts.core.errors import BadInput, Conflict, NotFound
+from contexts.core.hits import quoted
+from contexts.core.limits import check_json, check_key
+from pipelines.models import LanguageModel, StoredPipeline
+from pipelines.services.catalogue import PREVIEW
+from pipelines.services.pipelines import changing_definitions
+
+MODEL_FIELDS = tuple(field.name for field in LanguageModel._meta.fields if field.editable and not field.primary_key)
+
+
+def get_model(name: str) -> LanguageModel:
+    model = LanguageModel.objects.filter(name=check_key(name, "name")).first()
+    if model is None:
+        raise NotFound(f"There is no model {name!r}.")
+    return model
+
+
+def save_model(fields: Mapping[str, Any], model: LanguageModel | None = None) -> LanguageModel:
+    """Make a model, or change the given fields of `model`."""
+    with changing_definitions():
+        model = get_model(model.name) if model else LanguageModel()
+        old_name = model.name
+        for name, value in check_json(dict(fields), "").items():
+            if name not in MODEL_FIELDS:
+                raise BadInput("is not a known field.", field=name)
+            setattr(model, name, value)
+        check_model(model)
+        if old_name not in ("", model.name):
+            _check_unused(old_name, "renamed")
+        try:
+            model.save()
+        except IntegrityError:
+            raise Conflict(f"a model named {model.name!r} already exists.", field="name") from None
+    return model
+
+
+def check_model(model: LanguageModel) -> None:
+    check_key(model.name, "name")
+    for field in LanguageModel._meta.fields:
+        if field.name in MODEL_FIELDS and not field.null and getattr(model, field.name) in (None, ""):
+            setattr(model, field.name, field.get_default())
+    try:
+        model.clean_fields()
+    except ValidationError as error:
+        name, messages = next(iter(error.message_dict.items()))
+        raise BadInput(messages[0], field=name) from None
+    model.build()
+
+
+def delete_model(name: str) -> None:
+    with changing_definitions():
+        model = get_model(name)
+        _check_unused(name, "deleted")
+        model.delete()
+
+
+def _check_unused(name: str, fate: str) -> None:
+    users = StoredPipeline.objects.filter(current__model_names__contains=[name]).values_list("name", flat=True)
+    if name != PREVIEW and (names := sorted(users)):
+        raise Conflict(f"The model {name!r} cannot be {fate} while pipelines use it: {quoted(names)}.")

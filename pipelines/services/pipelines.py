@@ -1,0 +1,115 @@
+"""Stored pipelines. Each save that changes a definition makes a new version."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import msgspec
+from django.db import transaction
+from django.db.models import ProtectedError
+from django.db.models.expressions import RawSQL
+
+from contexts.access import Actor
+from contexts.core.errors import Conflict, Forbidden, NotFound, Stale
+from contexts.core.hits import quoted
+from contexts.core.limits import check_key
+from contexts.storage.connection import borrowed_connection, query
+from pipelines.definitions.compiler import Compiled
+from pipelines.models import PipelineVersion, StoredPipeline
+from pipelines.services.catalogue import MODELS_STAMP_SQL, StoredCatalogue
+
+
+@contextmanager
+def changing_definitions() -> Iterator[None]:
+    """One at a time, so that no two changes can each pass their checks and together break a reference."""
+    with borrowed_connection(), transaction.atomic():
+        query("SELECT pg_advisory_xact_lock(7402, 0)")
+        yield
+
+
+def check_may_use(name: str, actor: Actor) -> None:
+    if actor.pipelines and name not in actor.pipelines:
+        raise Forbidden(f"The pipeline {name!r} is not one that this key may use.")
+
+
+def get_pipeline(name: str, *, actor: Actor) -> StoredPipeline:
+    check_may_use(check_key(name, "name"), actor)
+    pipelines = StoredPipeline.objects.select_related("current").annotate(models_stamp=RawSQL(MODELS_STAMP_SQL, ()))
+    try:
+        return pipelines.get(name=name)
+    except StoredPipeline.DoesNotExist:
+        raise NotFound(f"There is no pipeline {name!r}.") from None
+
+
+def check_definition(data: object) -> Compiled:
+    """Raises `InvalidDefinition`, which lists every fault."""
+    return StoredCatalogue().compile(data)
+
+
+def new_version(data: object, compiled: Compiled, actor: Actor, number: int = 0) -> PipelineVersion:
+    """One that belongs to no pipeline yet, as a trial of unsaved work needs."""
+    return PipelineVersion.objects.create(
+        number=number,
+        definition_json=msgspec.json.encode(data).decode(),
+        model_names=sorted(compiled.models),
+        called_names=sorted(compiled.calls),
+        author=str(actor),
+    )
+
+
+def create_pipeline(data: object, *, actor: Actor) -> StoredPipeline:
+    with changing_definitions():
+        return _store(StoredPipeline(), data, actor)
+
+
+def update_pipeline(name: str, data: object, *, actor: Actor, expected_version: int | None = None) -> StoredPipeline:
+    """A definition with another name renames the pipeline."""
+    with changing_definitions():
+        pipeline = get_pipeline(name, actor=actor)
+        if expected_version not in (None, pipeline.current.number):
+            raise Stale(f"The pipeline {name!r} has changed; it is now at version {pipeline.current.number}.")
+        return _store(pipeline, data, actor)
+
+
+def save_pipeline(data: object, *, actor: Actor) -> StoredPipeline:
+    """Create the pipeline that a definition names, or update it."""
+    with changing_definitions():
+        name = data.get("name") if isinstance(data, dict) else None
+        exists = isinstance(name, str) and StoredPipeline.objects.filter(name=check_key(name, "name")).exists()
+        return _store(get_pipeline(str(name), actor=actor) if exists else StoredPipeline(), data, actor)
+
+
+def delete_pipeline(name: str, *, actor: Actor) -> None:
+    """Its runs stay, and those under way finish."""
+    with changing_definitions():
+        pipeline = get_pipeline(name, actor=actor)
+        _check_uncalled(name, "deleted")
+        try:
+            pipeline.delete()
+        except ProtectedError as error:
+            users = quoted(sorted(map(str, error.protected_objects)))
+            raise Conflict(f"The pipeline {name!r} cannot be deleted while schedules use it: {users}.") from None
+
+
+def _store(pipeline: StoredPipeline, data: object, actor: Actor) -> StoredPipeline:
+    compiled = check_definition(data)
+    name = compiled.definition.name
+    check_may_use(name, actor)
+    if name != pipeline.name:
+        if StoredPipeline.objects.filter(name=name).exists():
+            raise Conflict(f"a pipeline named {name!r} already exists.", field="name")
+        if pipeline.pk:
+            _check_uncalled(pipeline.name, "renamed", also=compiled.calls)
+    elif data == pipeline.current.definition:
+        return pipeline
+    version = new_version(data, compiled, actor, pipeline.current.number + 1 if pipeline.pk else 1)
+    pipeline.name, pipeline.current = name, version
+    pipeline.save()
+    version.pipeline = pipeline
+    version.save(update_fields=["pipeline"])
+    return pipeline
+
+
+def _check_uncalled(name: str, fate: str, also: set[str] | None = None) -> None:
+    callers = list(StoredPipeline.objects.filter(current__called_names__contains=[name]).values_list("name", flat=True))
+    if callers or name in (also or ()):
+        raise Conflict(f"The pipeline {name!r} cannot be {fate} while others call it: {quoted(callers or [name])}.")
