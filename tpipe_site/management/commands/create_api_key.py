@@ -1,0 +1,47 @@
+from argparse import ArgumentParser
+from datetime import timedelta
+from typing import Any
+
+from django.core.exceptions import ValidationError
+from django.core.management.base import CommandError
+from django.utils import timezone
+
+from contexts.core.limits import check_key
+from contexts.management.base import ContextCommand
+from tpipe_site.models import ApiKey, default_scopes
+
+MAX_DAYS = 36_500
+
+
+class Command(ContextCommand):
+    help = "Make an API key and print it. Only its hash is stored."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("name")
+        parser.add_argument(
+            "--scope", action="append", choices=ApiKey.Scope.values, help="Repeatable. Default: read, write and run."
+        )
+        parser.add_argument("--pages", action="append", metavar="PREFIX", help="Only pages that start so. Repeatable.")
+        parser.add_argument("--pipelines", action="append", metavar="NAME", help="Only this pipeline. Repeatable.")
+        parser.add_argument("--rate-limit", type=int, metavar="N", help="Requests a minute.")
+        parser.add_argument("--days", type=float, metavar="N", help="Expire after this many days.")
+
+    def handle(self, *args: Any, name: str, days: float | None, **options: Any) -> None:
+        if days is not None and not 0 < days <= MAX_DAYS:
+            raise CommandError(f"--days must be above 0 and at most {MAX_DAYS:,}.")
+        key = ApiKey(
+            name=check_key(name, "name"),
+            scopes=options["scope"] or default_scopes(),
+            page_prefixes=options["pages"] or [],
+            pipelines=options["pipelines"] or [],
+            rate_limit=options["rate_limit"],
+            expires_at=timezone.now() + timedelta(days=days) if days else None,
+        )
+        secret = key.make_secret()
+        try:
+            key.full_clean()
+        except ValidationError as error:
+            field, messages = next(iter(error.message_dict.items()))
+            raise CommandError(f"{field}: {messages[0]}") from None
+        key.save()
+        self.stdout.write(secret)
