@@ -1,0 +1,106 @@
+"""What every custom admin screen shares: permission checks, errors as messages, and the page around it."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from django import forms
+from django.contrib import admin, messages
+from django.core.exceptions import PermissionDenied
+from django.http import HttpRequest, HttpResponse, HttpResponseBase, HttpResponseNotAllowed, JsonResponse
+from django.shortcuts import redirect, render
+from django.urls import URLPattern, path, reverse
+from django.utils.http import url_has_allowed_host_and_scheme
+from unfold.admin import ModelAdmin
+
+from contexts.access import Actor
+from contexts.core.errors import Conflict, ContextError, Forbidden, NotFound
+from contexts.core.limits import check_text
+
+View = Callable[..., HttpResponseBase]
+Crumbs = Sequence[tuple[str, str]]
+
+
+def actor_of(request: HttpRequest) -> Actor:
+    return Actor.of_user(request.user)
+
+
+def show(
+    request: HttpRequest, template: str, title: str, crumbs: Crumbs = (), *, status: int = 200, **context: Any
+) -> HttpResponse:
+    """Render a template that extends `admin/contexts/base.html`. `crumbs` are the (label, URL) pairs above it."""
+    request.current_app = admin.site.name  # type: ignore[attr-defined]
+    frame = {**admin.site.each_context(request), "title": title, "crumbs": crumbs}
+    return render(request, template, frame | context, status=status)
+
+
+def require(request: HttpRequest, *permissions: str) -> None:
+    if not request.user.has_perms(permissions):
+        raise PermissionDenied
+
+
+def screen(route: str, view: View, name: str, *, get: str | None = None, post: str | None = None) -> URLPattern:
+    """A URL for staff. `get` and `post` are the permission that each method needs; a method without one is refused.
+
+    A ContextError that the view lets out becomes a message: on the previous screen after a POST, else on its own.
+    """
+    needs = {method: need for method, need in {"GET": get, "HEAD": get, "POST": post}.items() if need}
+
+    @functools.wraps(view)
+    def checked(request: HttpRequest, **arguments: Any) -> HttpResponseBase:
+        if request.method not in needs:
+            return HttpResponseNotAllowed(needs)
+        require(request, needs[request.method])
+        try:
+            for field, text in request.GET.items():
+                check_text(text, field)
+            return view(request, **arguments)
+        except ContextError as error:
+            return _explain(request, error)
+
+    return path(route, admin.site.admin_view(checked), name=name)  # type: ignore[type-var]
+
+
+def _explain(request: HttpRequest, error: ContextError) -> HttpResponse:
+    statuses = ((NotFound, 404), (Forbidden, 403), (Conflict, 409))
+    status = next((status for kind, status in statuses if isinstance(error, kind)), 400)
+    if request.headers.get("Accept") == "application/json":
+        return JsonResponse({"error": str(error)}, status=status)
+    previous = local_url(request, request.headers.get("Referer"))
+    if request.method == "POST" and previous:
+        messages.error(request, str(error))
+        return redirect(previous)
+    title = "Not found" if status == 404 else "That did not work"
+    back = previous or reverse("admin:index")
+    return show(request, "admin/contexts/problem.html", title, status=status, problem=str(error), back=back)
+
+
+def local_url(request: HttpRequest, url: str | None) -> str:
+    """`url` if it leads to this site, else nothing."""
+    return url if url and url_has_allowed_host_and_scheme(url, {request.get_host()}) else ""
+
+
+@contextmanager
+def errors_on(form: forms.BaseForm) -> Iterator[None]:
+    """Put a ContextError beside the field that it names, so the form can be shown again as it was typed."""
+    try:
+        yield
+    except ContextError as error:
+        field = error.field.partition("[")[0]
+        if field in form.fields:
+            form.add_error(field, error.message[:1].upper() + error.message[1:])
+        else:
+            form.add_error(None, str(error))
+
+
+class ScreenAdmin(ModelAdmin):
+    """Lists a model in the admin's index, but serves only its own screens: Django's views that write rows are gone.
+
+    `get_urls` should name its screens as Django does (`APP_MODEL_changelist`, `_add`, `_change`).
+    """
+
+    actions = None
+
+    def get_urls(self) -> list[URLPattern]:
+        raise NotImplementedError
