@@ -1,0 +1,182 @@
+"""Making what is stored match a set of documents, all or none, and writing it out again."""
+
+import difflib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from graphlib import TopologicalSorter
+from typing import Any
+
+from django.db import transaction
+from msgspec import Struct
+
+from contexts.access import Actor
+from contexts.core.errors import BadInput, ContextError
+from contexts.core.limits import convert
+from contexts.models import Page, StoredMiniBank
+from contexts.services.minibanks import save_minibank
+from contexts.services.pages import create_page
+from pipelines.definitions.compiler import Compiled
+from pipelines.definitions.files import dump_yaml
+from pipelines.models import LanguageModel, StoredPipeline
+from pipelines.services.catalogue import StoredCatalogue
+from pipelines.services.documents import KINDS, Document
+from pipelines.services.models import MODEL_FIELDS, save_model
+from pipelines.services.pipelines import changing_definitions, save_pipeline
+
+Fields = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Applied:
+    document: Document
+    before: Fields | None
+    after: Fields | None
+
+    @property
+    def outcome(self) -> str:
+        if self.before is None:
+            return "created"
+        if self.before != self.after:
+            return "updated"
+        return "exists, left as it is" if self.document.kind == "page" else "unchanged"
+
+    def difference(self) -> list[str]:
+        if self.outcome != "updated":
+            return []
+        lines = (dump_yaml(fields).splitlines() for fields in (self.before, self.after))
+        return list(difflib.unified_diff(*lines, n=2, lineterm=""))[2:]
+
+
+def apply_documents(documents: Iterable[Document], *, actor: Actor, dry_run: bool = False) -> list[Applied]:
+    """What the documents do not mention is left alone. A field that one leaves out goes back to its default."""
+    by_kind: dict[str, dict[str, Document]] = {kind: {} for kind in KINDS}
+    for document in documents:
+        if (first := by_kind[document.kind].setdefault(document.name, document)) is not document:
+            raise BadInput(f"is also defined in {first.source}.", field=_place(document))
+    applied = []
+    with changing_definitions():
+        for kind, named in by_kind.items():
+            stored, store = _KINDS[kind]
+            for document in _callees_first(named) if kind == "pipeline" else named.values():
+                before = next(stored(document.name), None)
+                with _naming(document):
+                    store(document, actor)
+                applied.append(Applied(document, before, next(stored(document.name), None)))
+        transaction.set_rollback(dry_run)
+    return applied
+
+
+def stored_documents() -> dict[str, list[Fields]]:
+    """Models, pipelines and schedules, in the form that `apply` reads."""
+    return {f"{kind}s": list(_KINDS[kind][0](None)) for kind in ("model", "pipeline", "schedule")}
+
+
+def _place(document: Document) -> str:
+    return f"{document.source}: {document.kind} {document.name!r}"
+
+
+@contextmanager
+def _naming(document: Document) -> Iterator[None]:
+    try:
+        yield
+    except ContextError as error:
+        raise BadInput(str(error).replace("\n", f"\n{_place(document)}: "), field=_place(document)) from None
+
+
+class _Pending(StoredCatalogue):
+    """Sees the pipelines that are about to be stored."""
+
+    def __init__(self, pending: dict[str, Document]) -> None:
+        super().__init__()
+        self._pending = pending
+
+    def pipeline(self, name: str) -> Compiled | None:
+        if name in self._pending and name not in self._callers:
+            return self.compile(self._pending[name].fields)
+        return super().pipeline(name)
+
+
+def _callees_first(pending: dict[str, Document]) -> list[Document]:
+    calls = {}
+    for name, document in pending.items():
+        with _naming(document):
+            calls[name] = _Pending(pending).compile(document.fields).calls & pending.keys()
+    return [pending[name] for name in TopologicalSorter(calls).static_order()]
+
+
+def _rows(model: Any, name: str | None) -> Any:
+    return model.objects.order_by("name") if name is None else model.objects.filter(name=name)
+
+
+def _defaults(model: Any, names: Iterable[str]) -> Fields:
+    return {name: model._meta.get_field(name).get_default() for name in names}
+
+
+def _without(defaults: Fields, fields: Fields) -> Fields:
+    return {name: value for name, value in fields.items() if value != defaults[name]}
+
+
+def _models(name: str | None) -> Iterator[Fields]:
+    defaults = _defaults(LanguageModel, MODEL_FIELDS)
+    return (_without(defaults, fields) for fields in _rows(LanguageModel, name).values(*MODEL_FIELDS))
+
+
+def _store_model(document: Document, actor: Actor) -> None:
+    defaults = _defaults(LanguageModel, MODEL_FIELDS)
+    fields = defaults | document.fields
+    row = _rows(LanguageModel, document.name).first()
+    # Saving a model makes every worker compile its pipelines again.
+    if row is None or fields != {name: getattr(row, name) for name in MODEL_FIELDS}:
+        save_model(fields, row)
+
+
+def _pages(key: str | None) -> Iterator[Fields]:
+    return iter(Page.objects.live().filter(key=key).values("key"))  # type: ignore[arg-type]
+
+
+class _PageLists(Struct):
+    entries: list[Fields] = []
+    context_elements: list[str] = []
+
+
+def _store_page(document: Document, actor: Actor) -> None:
+    """A page that exists belongs to its curators."""
+    fields = {name: value for name, value in document.fields.items() if name not in ("key", "entries")}
+    entries = convert(document.fields, _PageLists).entries
+    if not any(_pages(document.name)):
+        create_page(document.name, fields, entries, actor=actor)
+
+
+class _MiniBank(Struct, forbid_unknown_fields=True):
+    name: str
+    pages: list[str]
+
+
+def _minibanks(name: str | None) -> Iterator[Fields]:
+    return ({"name": bank.name, "pages": list(bank.pages)} for bank in _rows(StoredMiniBank, name))
+
+
+def _store_minibank(document: Document, actor: Actor) -> None:
+    save_minibank(document.name, convert(document.fields, _MiniBank).pages, actor=actor)
+
+
+def _pipelines(name: str | None) -> Iterator[Fields]:
+    return (pipeline.current.definition for pipeline in _rows(StoredPipeline, name).select_related("current"))
+
+
+def _schedules(name: str | None) -> Iterator[Fields]:
+    return iter(())
+
+
+def _store_schedule(document: Document, actor: Actor) -> None:
+    raise BadInput("schedules are not available.")
+
+
+_KINDS: dict[str, tuple[Callable[[str | None], Iterator[Fields]], Callable[[Document, Actor], object]]] = {
+    "model": (_models, _store_model),
+    "page": (_pages, _store_page),
+    "minibank": (_minibanks, _store_minibank),
+    "pipeline": (_pipelines, lambda document, actor: save_pipeline(document.fields, actor=actor)),
+    "schedule": (_schedules, _store_schedule),
+}
