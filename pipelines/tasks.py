@@ -9,6 +9,7 @@ from pipelines.runs import retention
 from pipelines.runs.queue import sweep
 from pipelines.runs.waking import WORK_TASK
 from pipelines.runs.worker import this_worker
+from pipelines.schedules.firing import fire_due
 
 
 @shared_task(name=WORK_TASK, ignore_result=True)
@@ -19,6 +20,7 @@ def work() -> None:
 @shared_task(ignore_result=True)
 def tick() -> None:
     sweep()
+    fire_due()
 
 
 @shared_task(ignore_result=True)

@@ -2,14 +2,18 @@
 
 from pipelines.models.definitions import LanguageModel, PipelineVersion, StoredPipeline
 from pipelines.models.runs import ModelSlot, Run, RunPage, RunStep, Turn, Worker
+from pipelines.models.schedules import Firing, PageMark, Schedule
 
 __all__ = [
+    "Firing",
     "LanguageModel",
     "ModelSlot",
+    "PageMark",
     "PipelineVersion",
     "Run",
     "RunPage",
     "RunStep",
+    "Schedule",
     "StoredPipeline",
     "Turn",
     "Worker",

@@ -13,6 +13,7 @@ from contexts.models import beyond_prefixes
 from pipelines.engine.model import Usage
 from pipelines.engine.records import StepRecord
 from pipelines.models.definitions import PipelineVersion
+from pipelines.models.schedules import Firing
 
 _read_record = msgspec.json.Decoder(StepRecord).decode
 
@@ -34,7 +35,8 @@ class RunQuerySet(models.QuerySet["Run"]):
         if not actor.prefixes:
             return runs
         hidden = RunPage.objects.filter(beyond_prefixes("key", actor), run=models.OuterRef("pk"))
-        return runs.filter(started_by=str(actor)).exclude(models.Exists(hidden))
+        own = Q(started_by=str(actor)) | Q(firing__schedule__created_by=str(actor))
+        return runs.filter(own).exclude(models.Exists(hidden))
 
 
 class Run(models.Model):
@@ -65,6 +67,10 @@ class Run(models.Model):
     trial = models.BooleanField(default=False)
     priority = models.SmallIntegerField(choices=Priority, default=Priority.LIVE)
     due_at = models.DateTimeField(null=True)
+    firing = models.ForeignKey(Firing, models.SET_NULL, null=True, related_name="runs", db_index=False)
+    # For a schedule's `for_each`: the page's id, and its version when the run was queued.
+    for_page = models.BigIntegerField(null=True)
+    for_page_version = models.BigIntegerField(null=True)
 
     status = models.CharField(max_length=20, choices=Status, default=Status.QUEUED)
     # Raised by every claim. Whatever a worker writes is conditional on the attempt that it claimed.
@@ -102,6 +108,7 @@ class Run(models.Model):
             models.Index(fields=["status", "id"], condition=~Q(status="succeeded"), name="run_by_status"),
             models.Index(fields=["pipeline_name", "id"], name="run_by_pipeline"),
             models.Index(fields=["created_at"], name="run_by_age"),
+            models.Index(fields=["firing", "status"], condition=Q(firing__isnull=False), name="run_by_firing"),
         )
 
     def __str__(self) -> str:

@@ -63,7 +63,7 @@ def retry_run(run_id: uuid.UUID | str, *, actor: Actor | None = None) -> Run:
         status=Run.Status.QUEUED, error="", losses=0, deadline=None, finished_at=None, queued_at=Now()
     )
     run.refresh_from_db()
-    join_lines(run, turns)
+    join_lines([(run, turns)])
     wake_workers()
     return run
 

@@ -40,7 +40,7 @@ def start_run(
     A repeat with the same `idempotency_key` gives the first run. `fields` are further columns of the run.
     """
     actor = actor or current_actor.get()
-    run = _requested(name, text, vars, history, actor, fields)
+    run = requested_run(name, text, vars, history, actor, fields)
     with borrowed_connection():
         if idempotency_key is not None:
             run.idempotency_key = check_key(idempotency_key, "Idempotency-Key")
@@ -48,9 +48,7 @@ def start_run(
             run.request_hash = hashlib.sha256(msgspec.json.encode(said, order="sorted")).hexdigest()
             if earlier := _repeated(run):
                 return earlier
-        pipeline = get_pipeline(name, actor=actor)
-        run.version, run.called_versions = pipeline.current, called_versions(pipeline.current)
-        compiled = compiled_for(run, pipeline.current.created_at, pipeline.models_stamp)  # type: ignore[attr-defined]
+        compiled = pin_version(run, actor)
         try:
             return _queue(run, compiled, wake)
         except IntegrityError:
@@ -63,14 +61,14 @@ def start_run(
 def start_trial(definition: object, text: str = "", vars: Mapping[str, Any] | None = None, *, actor: Actor) -> Run:
     """Run a definition, saved or not, against real pages and models, and write nothing."""
     compiled = check_definition(definition)
-    run = _requested(compiled.definition.name, text, vars, (), actor, {"trial": True})
+    run = requested_run(compiled.definition.name, text, vars, (), actor, {"trial": True})
     with transaction.atomic():
         run.version = new_version(definition, compiled, actor)
         run.called_versions = called_versions(run.version)
         return _queue(run, compiled, wake=True)
 
 
-def _requested(
+def requested_run(
     name: str, text: str, vars: object, history: Sequence[ConversationTurn], actor: Actor, fields: Mapping[str, Any]
 ) -> Run:
     limit = LIMITS.run_input_bytes
@@ -102,19 +100,34 @@ def _repeated(run: Run) -> Run | None:
     return earlier
 
 
+def pin_version(run: Run, actor: Actor) -> Compiled:
+    """Tie a run to its pipeline, and those that it calls, as they now are."""
+    pipeline = get_pipeline(run.pipeline_name, actor=actor)
+    run.version, run.called_versions = pipeline.current, called_versions(pipeline.current)
+    return compiled_for(run, pipeline.current.created_at, pipeline.models_stamp)  # type: ignore[attr-defined]
+
+
 def _queue(run: Run, compiled: Compiled, wake: bool) -> Run:
+    insert_runs([(run, accept(run, compiled))])
+    wake_workers(int(wake))
+    return run
+
+
+def accept(run: Run, compiled: Compiled) -> set[str]:
+    """Complete an unsaved run, or refuse it. Gives the pages on which it takes turns."""
     run.timeout = compiled.definition.timeout
     run.vars_json = _json(compiled.with_defaults(run.vars))
     run.created_at = datetime.now(UTC)
     if compiled.conversation is not None:
         # It will be stored as a turn, so this is the moment to say that it cannot be.
         check_text(run.input, "input")
-    turns = turn_keys(run, compiled)
-    with transaction.atomic():
-        run.save(force_insert=True)
-        join_lines(run, turns)
-    wake_workers(int(wake))
-    return run
+    return turn_keys(run, compiled)
+
+
+@transaction.atomic
+def insert_runs(accepted: Sequence[tuple[Run, set[str]]]) -> None:
+    Run.objects.bulk_create(run for run, _ in accepted)
+    join_lines(accepted)
 
 
 def run_info(run: Run) -> RunInfo:
@@ -153,7 +166,9 @@ def known_pages(compiled: Compiled, content: Content, actor: Actor) -> tuple[set
     return pulled | conversation, conversation | (written if back and back.mode != "propose" else set())
 
 
-def join_lines(run: Run, keys: set[str]) -> None:
-    if keys:
-        live = run.priority == Run.Priority.LIVE
-        Turn.objects.bulk_create(Turn(run=run, key=key, live=live, queued_at=run.queued_at) for key in sorted(keys))
+def join_lines(accepted: Sequence[tuple[Run, set[str]]]) -> None:
+    Turn.objects.bulk_create(
+        Turn(run=run, key=key, live=run.priority == Run.Priority.LIVE, queued_at=run.queued_at)
+        for run, keys in accepted
+        for key in sorted(keys)
+    )

@@ -1,0 +1,95 @@
+from typing import Any
+
+import msgspec
+from django.db import models
+from django.db.models import Q
+from django.db.models.functions import Now
+
+from contexts.access import Actor
+from contexts.models import Page
+from pipelines.models.definitions import StoredPipeline
+from pipelines.schedules.timing import Timing
+
+
+class ScheduleQuerySet(models.QuerySet["Schedule"]):
+    def visible_to(self, actor: Actor) -> "ScheduleQuerySet":
+        """An actor with page limits sees only the schedules that it made, since others may reach beyond them."""
+        schedules = self.filter(pipeline__name__in=actor.pipelines) if actor.pipelines else self
+        return schedules.filter(created_by=str(actor)) if actor.prefixes else schedules
+
+
+class Schedule(models.Model):
+    name = models.CharField(max_length=200, unique=True)
+    pipeline = models.ForeignKey(StoredPipeline, models.PROTECT, related_name="schedules")
+    cron = models.CharField(max_length=500, blank=True, help_text="Five fields, such as 30 2 * * * for 02:30 daily.")
+    every_seconds = models.PositiveIntegerField(null=True, blank=True, help_text="An interval, instead of cron.")
+    timezone = models.CharField("time zone", max_length=100, default="UTC", help_text="For cron, such as Europe/Paris.")
+    input = models.TextField(blank=True)
+    # Text, because jsonb would reorder their fields and so change prompts.
+    vars_json = models.TextField(default="{}")
+    for_each = models.JSONField(null=True, blank=True, help_text="{prefix, changed_only}: one run for each page.")
+    paused = models.BooleanField(default=False)
+    next_due_at = models.DateTimeField(null=True, editable=False, db_index=True)
+    created_by = models.TextField(editable=False)
+    page_prefixes = models.JSONField(default=list, editable=False)
+    created_at = models.DateTimeField(db_default=Now(), editable=False)
+
+    objects = ScheduleQuerySet.as_manager()
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def vars(self) -> dict[str, Any]:
+        return msgspec.json.decode(self.vars_json, type=dict[str, Any])
+
+    @property
+    def timing(self) -> Timing:
+        return Timing(self.cron, self.every_seconds, self.timezone)
+
+    @property
+    def actor(self) -> Actor:
+        """Who starts its runs. It may use the pages that whoever made it could."""
+        return Actor("schedule", self.name, tuple(self.page_prefixes))
+
+
+class Firing(models.Model):
+    """What a schedule did at one due time."""
+
+    class Status(models.TextChoices):
+        STARTED = "started"
+        SKIPPED = "skipped"
+        FAILED = "failed"
+
+    schedule = models.ForeignKey(Schedule, models.CASCADE, related_name="firings", db_index=False)
+    due_at = models.DateTimeField()
+    status = models.CharField(max_length=20, choices=Status, default=Status.STARTED)
+    reason = models.TextField(blank=True)
+    # Who asked for it, if it was not the clock.
+    requested_by = models.TextField(blank=True)
+    run_count = models.IntegerField(default=0)
+    # While the runs of a `for_each` are being queued, the id of the last page that has been looked at.
+    queued_through = models.BigIntegerField(null=True)
+    created_at = models.DateTimeField(db_default=Now())
+
+    class Meta:
+        ordering = ("-due_at",)
+        constraints = (models.UniqueConstraint(fields=["schedule", "due_at"], name="one_firing_per_due_time"),)
+        indexes = (models.Index(fields=["id"], condition=Q(queued_through__isnull=False), name="firing_queueing"),)
+
+    def __str__(self) -> str:
+        return f"the firing due at {self.due_at:%Y-%m-%d %H:%M:%S} UTC"
+
+
+class PageMark(models.Model):
+    """The version up to which a schedule has dealt with a page. It outlives runs, which are pruned."""
+
+    schedule = models.ForeignKey(Schedule, models.CASCADE, related_name="marks", db_index=False)
+    page = models.ForeignKey(Page, models.CASCADE, related_name="+")
+    version = models.BigIntegerField()
+
+    class Meta:
+        constraints = (models.UniqueConstraint(fields=["schedule", "page"], name="one_mark_per_page"),)
+
+    def __str__(self) -> str:
+        return f"version {self.version}"

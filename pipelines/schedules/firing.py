@@ -1,0 +1,141 @@
+"""Turning due schedules into runs."""
+
+import logging
+import time
+from datetime import datetime
+from typing import Any
+
+from django.db import InterfaceError, OperationalError, transaction
+from django.utils import timezone
+
+from contexts.core.errors import ContextError
+from pipelines.definitions.compiler import Compiled
+from pipelines.models import Firing, Run, RunPage, Schedule
+from pipelines.runs.starting import accept, insert_runs, pin_version, requested_run
+from pipelines.runs.waking import wake_workers
+from pipelines.schedules.marks import next_pages
+
+log = logging.getLogger(__name__)
+
+PAGES_PER_BATCH = 250
+# What is left when a tick has used this much time waits for the next one.
+TICK_SECONDS = 0.4
+
+
+def fire_due(now: datetime | None = None) -> None:
+    """Fire each schedule that is due, and go on queueing the runs of `for_each` firings."""
+    now = now or timezone.now()
+    stop = time.monotonic() + TICK_SECONDS
+    due = Schedule.objects.filter(next_due_at__lte=now).order_by("next_due_at")
+    queueing = Firing.objects.filter(queued_through__isnull=False).order_by("id")
+    while due.exists() and _fire_next(due, now) and time.monotonic() < stop:
+        pass
+    while queueing.exists() and _queue_next_batch(queueing) and time.monotonic() < stop:
+        pass
+
+
+@transaction.atomic
+def _fire_next(due: Any, now: datetime) -> bool:
+    schedule = due.select_for_update(skip_locked=True, no_key=True).first()
+    if schedule is None:
+        return False
+    try:
+        due_at = schedule.timing.latest(schedule.next_due_at, now)
+        following = next(schedule.timing.after(due_at), None)
+    except LookupError as error:
+        # Its time zone is one that this machine lacks. Left due, it would stand before every other schedule.
+        schedule.firings.create(due_at=now, status=Firing.Status.FAILED, reason=f"It has been paused: {error}")
+        due.filter(pk=schedule.pk).update(paused=True, next_due_at=None)
+        return True
+    if not schedule.firings.filter(due_at=due_at).exists():
+        missed = f"It also stands for those missed since {schedule.next_due_at:%Y-%m-%d %H:%M:%S} UTC."
+        fire(Firing(schedule=schedule, due_at=due_at, reason=missed if due_at > schedule.next_due_at else ""))
+    due.filter(pk=schedule.pk).update(next_due_at=following)
+    return True
+
+
+def fire(firing: Firing) -> Firing:
+    """Save a new firing with its first runs, or with the reason that it has none. The caller locks the schedule."""
+    if earlier := still_running(firing.schedule):
+        firing.status, firing.reason = Firing.Status.SKIPPED, f"Still running: {earlier}."
+    firing.save()
+    if not earlier:
+        _queue_runs(firing)
+    return firing
+
+
+def still_running(schedule: Schedule) -> Firing | None:
+    queueing = schedule.firings.filter(queued_through__isnull=False).first()
+    unfinished = Run.objects.unfinished().filter(firing__schedule=schedule).values_list("firing", flat=True)[:1]
+    return queueing or next((Firing.objects.get(pk=pk) for pk in unfinished), None)
+
+
+@transaction.atomic
+def _queue_next_batch(queueing: Any) -> bool:
+    firing = queueing.select_for_update(skip_locked=True, no_key=True).first()
+    if firing:
+        _queue_runs(firing)
+    return firing is not None
+
+
+def _queue_runs(firing: Firing) -> None:
+    after, firing.queued_through = firing.queued_through, None
+    try:
+        with transaction.atomic():
+            if firing.schedule.for_each:
+                _queue_pages(firing, after or 0)
+            elif after is None:
+                run, compiled = draft_run(firing)
+                insert_runs([(run, accept(run, compiled))])
+                firing.run_count = 1
+    except (OperationalError, InterfaceError):
+        raise
+    except Exception as error:
+        # One broken schedule must not stop the rest.
+        if not isinstance(error, ContextError):
+            log.exception("The schedule %r failed unexpectedly", firing.schedule.name)
+        firing.status, firing.reason, firing.queued_through = Firing.Status.FAILED, str(error), None
+    firing.save()
+    wake_workers(min(firing.run_count, 1))
+
+
+def draft_run(firing: Firing) -> tuple[Run, Compiled]:
+    """A run as the schedule would start it. Raises if the pipeline does not accept the schedule's variables."""
+    schedule = firing.schedule
+    run = _new_run(firing, f"{schedule.for_each['prefix']}page" if schedule.for_each else None)
+    compiled = pin_version(run, schedule.actor)
+    compiled.with_defaults(run.vars)
+    return run, compiled
+
+
+def _new_run(firing: Firing, page: str | None, **fields: Any) -> Run:
+    schedule = firing.schedule
+    given = schedule.vars | ({} if page is None else {"page": page})
+    fields |= {"priority": Run.Priority.SCHEDULED, "due_at": firing.due_at, "firing_id": firing.pk}
+    return requested_run(schedule.pipeline.name, schedule.input, given, (), schedule.actor, fields)
+
+
+def _queue_pages(firing: Firing, after: int) -> None:
+    for_each = firing.schedule.for_each
+    sample, compiled = draft_run(firing)
+    pinned = {"version_id": sample.version_id, "called_versions": sample.called_versions}
+    pages = next_pages(firing.schedule, for_each["prefix"], after, PAGES_PER_BATCH)
+    accepted, subjects = [], []
+    for page in pages:
+        if page.changed or not for_each["changed_only"]:
+            run = _new_run(firing, page.key, for_page=page.id, for_page_version=page.version, **pinned)
+            try:
+                accepted.append((run, accept(run, compiled)))
+            except ContextError as error:
+                firing.status, firing.reason = Firing.Status.FAILED, f"No run could start for {page.key!r}: {error}"
+            else:
+                subjects.append(RunPage(run_id=run.pk, key=page.key))
+    insert_runs(accepted)
+    # Its variables name the page, so the run counts as the page's before it has read anything.
+    RunPage.objects.bulk_create(subjects)
+    firing.run_count += len(accepted)
+    if len(pages) == PAGES_PER_BATCH:
+        firing.queued_through = pages[-1].id
+    elif not firing.run_count and firing.status == Firing.Status.STARTED:
+        firing.status = Firing.Status.SKIPPED
+        firing.reason = f"No page that starts {for_each['prefix']!r} {'has changed' if pages or after else 'exists'}."
