@@ -1,6 +1,6 @@
 """Which entries a text fires: triggers, links, recursion and requirements."""
 
-from collections.abc import Iterable
+from operator import attrgetter
 
 from contexts.core.entry import LoreEntry, PageSettings
 from contexts.core.hits import Dropped, Hit, quoted, rank
@@ -8,6 +8,8 @@ from contexts.core.index import LoreIndex, Slot
 from contexts.core.scan import Passage, Scan
 from contexts.core.shelf import Shelf, Tier
 from contexts.core.triggers import expand_macros
+
+_key, _aliases = attrgetter("key"), attrgetter("alias_keys")
 
 
 class Firing:
@@ -175,16 +177,14 @@ class Firing:
                     self._match(tier, index, passage, 0)
             woken = self._follow_links(list(self._active.values())[before:])
 
-    def names_met_by(self, members: Iterable[LoreEntry]) -> set[str]:
+    def names_met_by(self, members: list[LoreEntry]) -> set[str]:
         """The requirements that these entries meet: their keys, their aliases, and keys of entries aliased to them."""
-        keys, names = set(), set[str]()
-        for member in members:
-            keys.add(member.key)
-            names.update(member.alias_keys)
+        keys = set(map(_key, members))
+        names = keys.union(*map(_aliases, members))
         for tier, index in self._indexes:
             for key in index.aliased_by.keys() & keys:
                 names.update(slot[1].key for slot in index.aliased_by[key] if self._is_current(tier, slot))
-        return names | keys
+        return names
 
     def _apply_requirements(self) -> None:
         active = self._active

@@ -71,7 +71,7 @@ def fit_context(
     """Choose what fits `budget`, which covers the instruction, labels, lore, elements and history (newest first)."""
     headings = [f"## {section.label}" if section.label is not None else "" for section in sections]
     framing = count_tokens(f"{instruction}\n\n") if instruction else 0
-    framing += sum(count_tokens(f"{heading}\n\n\n") for heading in headings)
+    framing += sum(count_tokens(f"\n{heading}\n") for heading in headings if heading)
     room = max(budget - framing, 0)
 
     turns = _affordable(history, lambda turn: count_tokens(turn.content) + MESSAGE_OVERHEAD, room)

@@ -7,12 +7,14 @@ from django.db.models import Q
 
 from contexts.access import Actor
 from contexts.core.changes import Change, RemoveEntry, SetEntry
-from contexts.core.entry import make_entry
+from contexts.core.entry import LoreEntry, make_entry
 from contexts.core.errors import Conflict, NotFound, Stale
 from contexts.core.limits import check_key
 from contexts.models import Entry, Page
 from contexts.services.pages import Expected, get_page
 from contexts.storage.writing import lock_page
+
+_LINKS = ("linked_keys", "required_keys")
 
 
 def get_entry(page_key: str, key: str, *, actor: Actor) -> Entry:
@@ -52,21 +54,23 @@ def update_entry(
         changes: list[Change] = [SetEntry(new_key, fields, whole=whole)]
         if new_key != key:
             _check_free(page.row, new_key)
-            moved = SetEntry(new_key, row.lore.given_fields(), whole=True, position=row.position)
-            changes = [*_relinked(page.row, key, new_key), RemoveEntry(key), moved, *changes]
+            renamed = row.lore.replace(**fields) if not whole else make_entry({**fields, "key": key})
+            moved = SetEntry(
+                new_key, renamed.given_fields() | _relinked(renamed, key, new_key), True, position=row.position
+            )
+            naming = Q(*(("options__contains", {name: [key]}) for name in _LINKS), _connector=Q.OR)
+            others = page.row.entries.filter(naming).exclude(key=key)
+            changes = [
+                RemoveEntry(key),
+                moved,
+                *(SetEntry(one.key, _relinked(one.lore, key, new_key)) for one in others),
+            ]
         page.write(changes)
         return page.row.entries.get(key=new_key)
 
 
-def _relinked(page: Page, old_key: str, new_key: str) -> list[Change]:
-    lists = ("linked_keys", "required_keys")
-    naming = page.entries.filter(Q(*(("options__contains", {name: [old_key]}) for name in lists), _connector=Q.OR))
-    return [
-        SetEntry(
-            row.key, {name: [new_key if key == old_key else key for key in getattr(row.lore, name)] for name in lists}
-        )
-        for row in naming
-    ]
+def _relinked(entry: LoreEntry, old_key: str, new_key: str) -> dict[str, list[str]]:
+    return {name: [new_key if key == old_key else key for key in getattr(entry, name)] for name in _LINKS}
 
 
 def delete_entry(page_key: str, key: str, *, actor: Actor, expected: Expected = None) -> None:

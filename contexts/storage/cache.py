@@ -1,7 +1,6 @@
 """This process's copies of pages, bounded in bytes. Only `reading` decides whether one is still current."""
 
 import functools
-import sys
 import threading
 import weakref
 from collections.abc import Iterable, Iterator
@@ -56,10 +55,14 @@ def _footprint(item: LoreEntry | Element | Turn | None) -> int:
     if isinstance(item, LoreEntry):
         names = 1 + len(item.alias_keys) + len(item.linked_keys) + len(item.required_keys) + len(item.secondary_keys)
         extras = 8 * len(msgspec.json.encode(item.extras)) if item.extras else 0
-        return ENTRY_BYTES + sys.getsizeof(item.value) + NAME_BYTES * names + len(item.title) + extras
+        return ENTRY_BYTES + _text_bytes(item.value) + NAME_BYTES * names + len(item.title) + extras
     if item is None:
         return 0
-    return ITEM_BYTES + sys.getsizeof(item.text if isinstance(item, Element) else item.content)
+    return ITEM_BYTES + _text_bytes(item.text if isinstance(item, Element) else item.content)
+
+
+def _text_bytes(text: str) -> int:
+    return len(text) if text.isascii() else 3 * len(text)
 
 
 class PageCache:
