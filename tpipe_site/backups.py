@@ -18,7 +18,8 @@ from tpipe_site.postgres.connections import connection_string
 
 ARCHIVE_MARK = b"PGDMP"
 # Migrations and idle processes fill these, so their rows are nobody's work.
-HOUSEKEEPING_TABLES = {"django_migrations", "django_content_type", "auth_permission", "django_session"}
+TRANSIENT_TABLES = ("django_session", "pipelines_worker")
+HOUSEKEEPING_TABLES = {"django_migrations", "django_content_type", "auth_permission", *TRANSIENT_TABLES}
 BEFORE_RESTORE = b"BEGIN; SET client_min_messages = error; DROP SCHEMA public CASCADE; CREATE SCHEMA public;\n"
 # New ids keep a live process from trusting what it cached of the pages that were replaced.
 AFTER_RESTORE = b"SET search_path = public; UPDATE contexts_page SET uid = gen_random_uuid(); COMMIT; ANALYZE;\n"
@@ -29,7 +30,7 @@ def back_up(path: Path) -> None:
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".tpipe-backup-") as folder:
         draft = Path(folder, "draft")
         draft.touch(mode=0o600)
-        options = ("--format=custom", "--exclude-schema=pgmq", "--exclude-table-data=django_session")
+        options = ("--format=custom", "--exclude-schema=pgmq", *(f"--exclude-table-data={t}" for t in TRANSIENT_TABLES))
         dump = _start("pg_dump", *options, f"--file={draft}", _database(), stderr=subprocess.PIPE)
         _, complaint = dump.communicate()
         if dump.returncode:

@@ -3,14 +3,14 @@ from django.http import HttpRequest, JsonResponse
 from django.views.decorators.cache import never_cache
 from psycopg_pool import PoolTimeout
 
+from pipelines.runs import worker_is_alive
+
 PATIENCE_SECONDS = 3
 
 
 @never_cache
 def healthz(request: HttpRequest) -> JsonResponse:
     """200 once runs can be served, else 503 with the part that is missing."""
-    from pipelines.runs import worker_is_alive
-
     pool = connection.pool  # type: ignore[attr-defined]
     try:
         if not pool.closed:

@@ -43,8 +43,8 @@ def read_secret_key(home: Path) -> str:
 class FileLock:
     """A lock on a file or folder. The kernel frees it when its holders die, so a crash leaves nothing stale."""
 
-    def __init__(self, path: Path) -> None:
-        self.descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR | os.O_CREAT, 0o600)
+    def __init__(self, path: Path, *, is_folder: bool = False) -> None:
+        self.descriptor = os.open(path, os.O_RDONLY if is_folder else os.O_RDWR | os.O_CREAT, 0o600)
 
     def acquire(self, *, shared: bool = False, wait: bool = True) -> bool:
         try:

@@ -88,7 +88,7 @@ DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
 TPIPE_QUEUE_IN_DATABASE = not os.environ.get("CELERY_BROKER_URL")
 if TPIPE_QUEUE_IN_DATABASE:
-    CELERY_BROKER_URL = "pgmq://"
+    CELERY_BROKER_URL = "pgmq://database"
     CELERY_BROKER_TRANSPORT = "tpipe_site.broker:Transport"
     CELERY_BROKER_TRANSPORT_OPTIONS = {"use_notify": True, "wait_time_seconds": 0, "visibility_timeout": 30}
 CELERY_BROKER_CONNECTION_MAX_RETRIES = None
@@ -177,6 +177,7 @@ LOGGING: dict[str, Any] = {
     "version": 1,
     "disable_existing_loggers": False,
     "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
+    "filters": {"not_probes": {"()": "tpipe_site.logs.SkipHealthProbes"}},
     "handlers": {"console": {"class": "logging.StreamHandler", "formatter": "plain"}},
     "root": {
         "handlers": ["console"],
@@ -185,6 +186,6 @@ LOGGING: dict[str, Any] = {
     "loggers": {
         "django": {"handlers": [], "level": "NOTSET"},
         # A client's mistake is told to the client.
-        "django.request": {"level": "ERROR"},
+        "django.request": {"level": "ERROR", "filters": ["not_probes"]},
     },
 }

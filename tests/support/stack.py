@@ -33,6 +33,7 @@ RUN = (ROOT / "run",)
 MANAGE = (sys.executable, ROOT / "manage.py")
 CELERY = (sys.executable, "-m", "celery", "-A", "tpipe_site")
 PATIENCE_SECONDS = 90
+IN_PROCESS_ONLY = ("CELERY_BROKER_URL", "DJANGO_ALLOW_ASYNC_UNSAFE")
 
 
 def free_port():
@@ -76,7 +77,7 @@ class Stack:
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.env = {
-            **{name: value for name, value in os.environ.items() if name != "CELERY_BROKER_URL"},
+            **{name: value for name, value in os.environ.items() if name not in IN_PROCESS_ONLY},
             "TPIPE_HOME": str(self.home),
             "PYTHONPATH": str(ROOT),
             **(env or {}),

@@ -95,7 +95,7 @@ class Cluster:
         shutil.rmtree(self.socket_folder, ignore_errors=True)
 
     def is_alive(self) -> bool:
-        with suppress(FileNotFoundError), FileLock(self.data) as server:
+        with suppress(FileNotFoundError), FileLock(self.data, is_folder=True) as server:
             return not server.acquire(shared=True, wait=False)
         return False
 
@@ -118,7 +118,7 @@ class Cluster:
             shutil.rmtree(abandoned, ignore_errors=True)
         draft = self.home / f"postgres-draft-{os.getpid()}"
         _make_private(draft, _account(self.data))
-        with FileLock(draft) as folder:
+        with FileLock(draft, is_folder=True) as folder:
             self._finish(self._spawn(programs / "initdb", draft, folder, *INITDB_OPTIONS))
             has_lz4 = b"LZ4_compress" in (programs / "postgres").read_bytes()
             with (draft / "postgresql.conf").open("a") as configuration:
@@ -145,7 +145,7 @@ class Cluster:
 
     def _launch(self) -> subprocess.Popen[str] | None:
         """Start the server, unless processes of another are still there."""
-        with FileLock(self.data) as folder:
+        with FileLock(self.data, is_folder=True) as folder:
             if not folder.acquire(wait=False):
                 return None
             programs = find_server(self.home, int((self.data / "PG_VERSION").read_text()))

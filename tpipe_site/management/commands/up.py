@@ -19,7 +19,16 @@ from tpipe_site.launcher.web import WebServer
 from tpipe_site.postgres.base import migrate
 from tpipe_site.postgres.connections import embedded_cluster
 
-CELERY = (sys.executable, "-m", "celery", "--app=tpipe_site", "--quiet")
+# Celery's warning to root recommends an option that `up` does not have.
+CELERY = (
+    sys.executable,
+    "-W",
+    "ignore:You're running the worker with superuser",
+    "-m",
+    "celery",
+    "--app=tpipe_site",
+    "--quiet",
+)
 CELERY_PARTS = {
     "worker": (*CELERY, "worker", "--without-mingle", "--without-gossip", "--without-heartbeat"),
     "beat": (*CELERY, "beat"),

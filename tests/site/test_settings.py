@@ -1,0 +1,73 @@
+import json
+import re
+
+import pytest
+
+from tests.support.stack import ROOT, free_port
+from tpipe_site.environment import read_database, read_limits, read_number, read_switch
+from tpipe_site.errors import SetupError
+
+
+def test_the_documented_production_settings_pass_the_deployment_check(stack):
+    production = {"TPIPE_ALLOWED_HOSTS": "lore.example.com", "TPIPE_BEHIND_TLS_PROXY": "true"}
+    assert "no issues" in stack.manage("check", "--deploy", "--fail-level=WARNING", env=production).stdout
+    assert not stack.cluster.data.exists()
+
+
+def test_variables_become_settings(stack):
+    stack.env |= {"TPIPE_LEASE_SECONDS": "1.5", "TPIPE_WORKER_SLOTS": "8", "TPIPE_LIMIT_UPLOAD_BYTES": "1000"}
+    shown = stack.python(
+        "import json; from django.conf import settings as s; from contexts.core.limits import LIMITS;"
+        "from tpipe_site.celery import app; print(json.dumps([s.TPIPE_LEASE_SECONDS, app.conf.worker_pool,"
+        "app.conf.worker_concurrency, s.DATA_UPLOAD_MAX_MEMORY_SIZE, LIMITS.upload_bytes]))"
+    )
+    assert json.loads(shown) == [1.5, "threads", 12, 1000, 1000]
+
+
+@pytest.mark.parametrize("text", ["soon", "0", "-1", "nan", "inf"])
+def test_a_bad_number_is_named(monkeypatch, text):
+    monkeypatch.setenv("TPIPE_LEASE_SECONDS", text)
+    with pytest.raises(SetupError, match=f"TPIPE_LEASE_SECONDS must be a number above zero, not '{text}'"):
+        read_number("TPIPE_LEASE_SECONDS", float, 30)
+
+
+def test_a_misspelt_limit_or_switch_is_named(monkeypatch):
+    monkeypatch.setenv("TPIPE_LIMIT_VALUE_BITES", "5")
+    monkeypatch.setenv("TPIPE_DEBUG", "maybe")
+    with pytest.raises(SetupError, match=r"TPIPE_LIMIT_VALUE_BITES is not a limit.*TPIPE_LIMIT_VALUE_BYTES"):
+        read_limits(["value_bytes"])
+    with pytest.raises(SetupError, match="TPIPE_DEBUG must be true or false"):
+        read_switch("TPIPE_DEBUG")
+
+
+@pytest.mark.parametrize(
+    "url", ["mysql://u:hunter2@db/x", "postgres://u:hunter2@db", "hunter2", "postgres://u:hunter2@db:x/y"]
+)
+def test_a_bad_database_url_is_refused_without_showing_it(url):
+    with pytest.raises(SetupError, match="DATABASE_URL must look like") as refusal:
+        read_database(url)
+    assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("variables", "reason"),
+    [
+        ({"TPIPE_WORKER_SLOTS": "many"}, "TPIPE_WORKER_SLOTS must be a whole number"),
+        ({"TPIPE_LOG_LEVEL": "loud"}, "TPIPE_LOG_LEVEL must be one of"),
+        ({"TPIPE_HOME": "/dev/null/home"}, "Cannot use the state folder"),
+        ({"DATABASE_URL": f"postgres://u:p@127.0.0.1:{free_port()}/x"}, "Connection refused"),
+    ],
+)
+def test_a_bad_set_up_ends_the_start_with_its_reason(stack, variables, reason):
+    refused = stack.manage("up", "--port", str(stack.port), env=variables, check=False)
+    assert refused.returncode == 1
+    assert reason in refused.stderr
+    assert "Traceback" not in refused.stderr
+
+
+def test_every_variable_is_documented():
+    source = (ROOT / "tpipe_site/settings.py").read_text()
+    variables = set(re.findall(r'(?:read_\w+|environ\.get)\(\s*"([A-Z_]+)"', source))
+    manual = (ROOT / "docs/operations.md").read_text()
+    assert "TPIPE_LEASE_SECONDS" in variables
+    assert [name for name in variables if f"`{name}`" not in manual] == []
