@@ -4,7 +4,7 @@ import pytest
 from django.contrib.auth.models import User
 from django.core.management import call_command
 
-from pipelines.models import Pipeline
+from pipelines.models import StoredPipeline
 from tpipe_site.launcher.first_start import set_up_site
 from tpipe_site.models import ApiKey
 
@@ -29,7 +29,7 @@ def test_what_commands_made_before_the_first_start_is_kept(db, tmp_path):
     own.write_text("name: ask\nsteps: [{name: mine, model: preview}]\n")
     call_command("apply", str(own))
     call_command("create_api_key", "first-key")
-    pipelines = list(Pipeline.objects.values())
+    pipelines = list(StoredPipeline.objects.values())
     set_up_site("http://site", print)
-    assert list(Pipeline.objects.values()) == pipelines
+    assert list(StoredPipeline.objects.values()) == pipelines
     assert ApiKey.objects.count() == 2

@@ -9,7 +9,7 @@ from django.contrib.auth.models import User
 from django.core.management import call_command
 from django.db import transaction
 
-from pipelines.models import Pipeline
+from pipelines.models import StoredPipeline
 from tpipe_site.models import ApiKey
 from tpipe_site.postgres.connections import exclusively
 
@@ -42,7 +42,7 @@ def set_up_site(url: str, announce: Callable[[str], None]) -> None:
         # Commands may have been used before the first start. What they made is kept.
         name = f"first-key-{secrets.token_hex(3)}" if ApiKey.objects.filter(name="first-key").exists() else "first-key"
         call_command("create_api_key", name, scope=ApiKey.Scope.values, stdout=key)
-        if not Pipeline.objects.filter(name="ask").exists():
+        if not StoredPipeline.objects.filter(name="ask").exists():
             call_command("apply", str(settings.TPIPE_EXAMPLES / "starter"), stdout=io.StringIO())
         # Before the commit, so that a crash never leaves credentials that nobody has seen.
         announce(WELCOME.format(url=url, password=password, key=key.getvalue().strip()))
