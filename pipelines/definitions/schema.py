@@ -8,11 +8,13 @@ from contexts.core.changes import Scheme
 from contexts.core.errors import BadInput
 from contexts.core.limits import check_json
 from contexts.core.writeback import OnConflict, WriteMode
-from pipelines.engine.execution import DEFAULT_LOOP_LIMIT
+from pipelines.engine.containers import limits
+from pipelines.engine.execution import DEFAULT_LOOP_LIMIT, MAX_THREADS
 from pipelines.engine.hooks import Stage
 
 DEFAULT_RUN_SECONDS = 3600
 MAX_STEPS = 500
+MAX_PARTS = 100
 
 Name = Annotated[str, Field(min_length=1, max_length=200, pattern=r"\S")]
 # Slash and hash are what a step's path is made with.
@@ -22,6 +24,7 @@ Keys = Annotated[
     Discriminator(lambda keys: "<text>" if isinstance(keys, str) else "<list>"),
 ]
 Tokens = Annotated[int, Field(ge=0, le=10**9)]
+Count = Annotated[int, Field(ge=1, le=1_000)]
 Seconds = Annotated[float, Field(gt=0, le=30 * 24 * 3600)]
 
 
@@ -115,7 +118,129 @@ class PipeStep(ContextStep):
     """Keep an answer that stopped at the token limit, instead of failing."""
 
 
-StepSpec = PipeStep
+class PartSpec(Spec):
+    name: StepName
+    description: str = ""
+    """What it is for. A manager or dispatch agent chooses by this."""
+    optional: bool = False
+    """If it fails, the container goes on without it."""
+    timeout: Seconds | None = None
+    """Seconds that it may take."""
+    output: str | None = None
+    """By default, its last step's output."""
+
+
+class BranchSpec(PartSpec):
+    steps: "Steps"
+
+
+class WorkerSpec(PartSpec):
+    description: Annotated[str, Field(min_length=1)]
+    """What it is for. The manager chooses by this."""
+    steps: "Steps"
+
+
+class PathSpec(PartSpec):
+    description: Annotated[str, Field(min_length=1)]
+    """What it does and what input it needs. The dispatch agent chooses by this."""
+    steps: list["StepSpec"] = Field([], max_length=MAX_STEPS)
+    function: Action | None = None
+    """A registered function or built-in action, in place of steps."""
+    risk: Literal["low", "medium", "high"] = "low"
+    """Above low, the safety agent must approve each use."""
+    when: str | None = None
+    """A condition. It makes this a reserve path, hidden until the condition first holds."""
+    completes: bool = False
+    """Once it has run, the work is complete, if the goal agent agrees."""
+
+
+class SplitterStep(ContextStep):
+    """Runs branches at the same time, and merges their changes in the order listed."""
+
+    kind: Literal["splitter"]
+    for_each: str | None = None
+    """A template that gives a list. The one branch runs for each `item`, which is also its input."""
+    max_concurrency: Annotated[int, Field(ge=1, le=MAX_THREADS)] = limits.DEFAULT_CONCURRENCY
+    """How many branches or items run at once."""
+    branches: Annotated[list[BranchSpec], Field(min_length=1, max_length=MAX_PARTS)]
+
+
+class LoopStep(ContextStep):
+    max_repeats: Count = limits.DEFAULT_REPEATS
+    """How often one choice, with the same task, may give the same result."""
+    if_unfinished: Literal["fail", "continue"] = "fail"
+    """What happens at a limit, or when an agent gives up. `continue` passes the latest result on."""
+    history_budget: Annotated[Tokens, Field(ge=1)] | None = None
+    """Tokens of history that an agent is sent. By default, a third of its model's context size."""
+    summary: "StepSpec | None" = None
+    """Condenses the history when it nears the budget. Without it, the oldest turns are left out."""
+
+
+class ManifoldStep(LoopStep):
+    """A manager gives tasks to workers until it says that the work is done."""
+
+    kind: Literal["manifold"]
+    max_turns: Count = limits.DEFAULT_MANIFOLD_TURNS
+    """How many tasks the manager may give."""
+    share_history: bool = True
+    """Workers' models see the earlier tasks and results."""
+    manager: "StepSpec"
+    """Chooses each worker and task. It is told the workers, the history and how to answer."""
+    workers: Annotated[list[WorkerSpec], Field(min_length=1, max_length=MAX_PARTS)]
+
+
+class PumpStationStep(LoopStep):
+    """A dispatch agent picks paths, over the station's own context, until the work is complete."""
+
+    kind: Literal["pump_station"]
+    max_turns: Count = limits.DEFAULT_STATION_TURNS
+    """How many paths the dispatch agent may pick."""
+    share_history: bool = False
+    """Paths' models see the earlier tasks and results."""
+    metadata: dict[str, Any] = {}
+    """Metadata that every step inside starts with."""
+    dispatch: "StepSpec"
+    """Picks each path and its input. It is told the paths, the history and how to answer."""
+    judge: "StepSpec | None" = None
+    """Says after each turn whether the work is complete. Without it, the dispatch agent does."""
+    goal: "StepSpec | None" = None
+    """Checks completed work, and may send it back."""
+    max_goal_rejections: Count = limits.DEFAULT_GOAL_REJECTIONS
+    """The station ends unfinished when the goal agent has rejected the work this often."""
+    safety: "StepSpec | None" = None
+    """Approves each use of a risky path. Anything but a clear yes is a no."""
+    paths: Annotated[list[PathSpec], Field(min_length=1, max_length=MAX_PARTS)]
+
+
+class CallStep(ContextStep):
+    """Runs another stored pipeline as part of this run."""
+
+    kind: Literal["pipeline"]
+    pipeline: Name
+    """The name of the pipeline to call."""
+    vars: dict[str, Any] = {}
+    """Variables to set for it, over this run's own. Text may be a template."""
+
+
+def _kind_of(step: Any) -> str:
+    return f"<{step.get('kind', 'pipe') if isinstance(step, dict) else getattr(step, 'kind', 'pipe')}>"
+
+
+StepSpec = Annotated[
+    Annotated[PipeStep, Tag("<pipe>")]
+    | Annotated[SplitterStep, Tag("<splitter>")]
+    | Annotated[ManifoldStep, Tag("<manifold>")]
+    | Annotated[PumpStationStep, Tag("<pump_station>")]
+    | Annotated[CallStep, Tag("<pipeline>")],
+    Discriminator(_kind_of),
+]
+STEP_KINDS: dict[str, type[ContextStep]] = {
+    "pipe": PipeStep,
+    "splitter": SplitterStep,
+    "manifold": ManifoldStep,
+    "pump_station": PumpStationStep,
+    "pipeline": CallStep,
+}
 Steps = Annotated[list[StepSpec], Field(min_length=1, max_length=MAX_STEPS)]
 
 
@@ -157,6 +282,10 @@ class Definition(Spec):
     steps: Steps
 
 
+for _spec in (BranchSpec, WorkerSpec, PathSpec, *STEP_KINDS.values()):
+    _spec.model_rebuild()
+
+
 def parse_definition(data: object) -> Definition:
     if not isinstance(data, dict):
         raise InvalidDefinition([BadInput("must be an object with a name and steps.", field="definition")])
@@ -175,6 +304,8 @@ def faults_of(error: ValidationError) -> list[BadInput]:
         parts = [
             part for part in fault["loc"] if part not in ("[key]", "str", "bool") and not str(part).startswith("<")
         ]
+        if fault["type"] == "union_tag_invalid":
+            parts.append("kind")
         field = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in parts).lstrip(".")
         message = _MESSAGES.get(
             fault["type"], fault["msg"].replace("Input should", "must").replace("String should", "must")
@@ -186,6 +317,7 @@ def faults_of(error: ValidationError) -> list[BadInput]:
 _MESSAGES = {
     "extra_forbidden": "is not a known field",
     "missing": "is required",
+    "union_tag_invalid": f"must be one of {', '.join(STEP_KINDS)}",
     "model_type": "must be an object",
     "string_pattern_mismatch": "must not be blank, and a step's name must not contain / or #",
 }

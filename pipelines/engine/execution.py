@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 DEFAULT_LOOP_LIMIT = 25
 WATCH_SECONDS = 0.2
+# For branches, in one run. Past it they wait their turn.
+MAX_THREADS = 64
 
 
 class Execution:
@@ -36,6 +38,7 @@ class Execution:
         self._pages: dict[str, Snapshot] = {}
         self._visits: Counter[str] = Counter()
         self._lock = threading.Lock()
+        self.spare_threads = threading.Semaphore(MAX_THREADS)
 
     def pages(self, keys: Iterable[str]) -> dict[str, Snapshot]:
         """Each page as it was when the run first pulled it."""

@@ -1,0 +1,1 @@
+"""Steps that run other steps. What decides their flow is checkpointed, so a resumed run walks the same way."""
