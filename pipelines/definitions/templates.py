@@ -73,6 +73,8 @@ VARIABLES: dict[str, Callable[[Content], Any]] = {
     "now": lambda content: content.run.started_at.isoformat(timespec="seconds"),
     "run": _run,
     "visit": lambda content: content.visit,
+    "item": lambda content: _plain(content.item),
+    "index": lambda content: content.index,
     "verdict": lambda content: content.verdict,
     "lore": _lore,
     "turns": _turns,

@@ -25,9 +25,11 @@ SILENCE_SECONDS = 600
 
 
 class Call:
-    def __init__(self, frame: Frame, record: StepRecord, *, accept_cut_off: bool = False) -> None:
+    def __init__(
+        self, frame: Frame, record: StepRecord, *, accept_cut_off: bool = False, check_json: bool = True
+    ) -> None:
         self._frame, self._record, self._trace = frame, record, record.trace
-        self._accept_cut_off = accept_cut_off
+        self._accept_cut_off, self._check_json = accept_cut_off, check_json
         self._text = ""
 
     def answer(self, models: Sequence[Model], request_for: Callable[[Model], ModelRequest]) -> str:
@@ -47,7 +49,7 @@ class Call:
         for _ in range(1 + MAX_REASKS):
             self._trace.request = asking
             text = self._with_retries(model, asking)
-            if request.json_schema is None:
+            if request.json_schema is None or not self._check_json:
                 return text
             try:
                 return check_answer(text, request.json_schema)

@@ -44,6 +44,9 @@ class Content:
     # The same whenever this visit to this step is retried, so outside services can tell a repeat.
     idempotency_key: str = ""
     visit: int = 1
+    # Inside a splitter that maps a list: the item and its index, from 0.
+    item: Any = None
+    index: int | None = None
     # What the model is about to be sent, for pre-invoke hooks; and what the validator pipe said, for validators.
     request: ModelRequest | None = None
     verdict: str | None = None

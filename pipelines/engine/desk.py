@@ -30,11 +30,12 @@ class Desk:
         many: bool = False,
         pull: bool = False,
         given: Windows | None = None,
-        inherited: Sequence[Windows] = (),
+        inherited: Sequence[tuple[int, Windows]] = (),
         shaping: bool = False,
     ) -> None:
         self._frame, self._scope, self._shaping = frame, scope, shaping
         self._given = (*scope.given, given) if given else scope.given
+        # The windows of the steps around this one, each with how many of the scope's writes came before them.
         self._inherited = inherited
         self.many = many
         self._own_page = keys[0] if keys and not many else None
@@ -53,7 +54,7 @@ class Desk:
         self.windows: dict[str | None, ContextWindow] = {None: self._open(None)}
         self._echoed: dict[str, int] = {}
         self.workspace = MiniBank()
-        named = (slot for windows in (*self._given, *inherited) for slot in windows if slot is not None)
+        named = (slot for windows in self._offered() for slot in windows if slot is not None)
         for slot in dict.fromkeys([*own_slots, *scope.slots, *named]):
             self.page(slot)
         self._shown_twice = [write for write in scope.writes if write.slot is None and write.page in self.windows]
@@ -61,6 +62,9 @@ class Desk:
     @property
     def context(self) -> ContextWindow:
         return self.windows[None]
+
+    def _offered(self) -> list[Windows]:
+        return [*self._given, *(windows for _, windows in self._inherited)]
 
     def page(self, key: str) -> ContextWindow:
         if key not in self.windows and not (key == self._own_page == self.destination):
@@ -80,9 +84,12 @@ class Desk:
         sources = [*self._frame.execution.pages(dict.fromkeys(pull.page for pull in pulls)).values()]
         sources += [windows[name] for windows in self._given for name in names if name in windows]
         window = ContextWindow.of(Snapshot.viewing(sources))
-        window.show(write.change for write in self._scope.writes if self._shows(slot, write))
-        if above := [windows[name] for windows in self._inherited for name in names if name in windows]:
-            window = ContextWindow.of(Snapshot.viewing([window.snapshot(), *above]))
+        writes, shown = self._scope.writes, 0
+        for before, windows in self._inherited:
+            if above := [windows[name] for name in names if name in windows]:
+                window.show(write.change for write in writes[shown:before] if self._shows(slot, write))
+                window, shown = ContextWindow.of(Snapshot.viewing([window.snapshot(), *above])), before
+        window.show(write.change for write in writes[shown:] if self._shows(slot, write))
         window.changes = []
         window.shaping = [] if self._shaping else None
         return window
@@ -130,7 +137,7 @@ class Desk:
 
     def read(self, key: str) -> ContextWindow:
         """A page with the run's changes to it, for looking at. This does not put it in the prompt."""
-        if any(key in windows for windows in (*self._given, *self._inherited)):
+        if any(key in windows for windows in self._offered()):
             return self.page(key)
         window = ContextWindow.of(Snapshot.viewing(self._frame.execution.pages([key]).values()))
         window.show(write.change for write in self._scope.writes if write.page == key)

@@ -31,6 +31,10 @@ class LimitReached(PipelineError):
     """A time limit or spending cap. It ends everything under that limit, optional branches included."""
 
 
+class TimedOut(LimitReached):
+    """A time limit. An optional branch that runs out of its own time is left out like one that failed."""
+
+
 class WriteConflict(PipelineError, Conflict):
     """Every step succeeded but nothing was written. `result` holds what the run produced."""
 

@@ -10,10 +10,11 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
+from contexts.core.entry import Turn
 from contexts.core.errors import ContextError
 from contexts.core.snapshot import Snapshot
 from contexts.core.writeback import Seen, WriteMode
-from pipelines.engine.errors import LimitReached, PipelineError
+from pipelines.engine.errors import LimitReached, PipelineError, TimedOut
 from pipelines.engine.host import Host
 from pipelines.engine.model import Usage
 from pipelines.engine.records import Outcome, StepRecord, Trace
@@ -85,6 +86,9 @@ class Frame:
     conversation: str | None = None
     parent: "StepRun | None" = None
     station: "StepRun | None" = None
+    # The item that a splitter gave this branch, with its index; and the history that containers share with it.
+    each: tuple[Any, int] | None = None
+    history: tuple[Turn, ...] = ()
     loop_limit: int = DEFAULT_LOOP_LIMIT
     max_cost: float | None = None
     deadline: float | None = None
@@ -109,7 +113,7 @@ class Frame:
     def check(self) -> None:
         self.execution.host.check()
         if self.seconds_left <= 0:
-            raise LimitReached(self.deadline_reason)
+            raise TimedOut(self.deadline_reason)
 
     def check_before_starting(self) -> None:
         """Work in flight is left to finish when a sibling fails, since it is paid for; new work is not begun."""
@@ -160,6 +164,7 @@ def checkpointed(
         failure.__cause__ = error
     record.trace.seconds = time.perf_counter() - started
     if failure:
+        record.trace.dead_end = not failure.step and not isinstance(failure, LimitReached | Aborted)
         failure.step = failure.step or path
         record.trace.error = str(failure)
     host.checkpoint(record)

@@ -32,6 +32,8 @@ class Pipe(Step):
         self.temperature: float | None = None
         self.json_schema: dict[str, Any] | None = None
         self.accepts_cut_off = False
+        # Off where a container reads the answer, in more spellings than the schema allows.
+        self.checks_json = True
 
     def set_system_prompt(self, prompt: Text) -> Self:
         self.system_prompt = prompt
@@ -108,5 +110,6 @@ class Pipe(Step):
             return run.content.request
 
         models = [model, self.fallback_model] if self.fallback_model else [model]
-        trace.answer = Call(run.frame, record, accept_cut_off=self.accepts_cut_off).answer(models, request_for)
+        call = Call(run.frame, record, accept_cut_off=self.accepts_cut_off, check_json=self.checks_json)
+        trace.answer = call.answer(models, request_for)
         return trace.answer

@@ -42,6 +42,8 @@ class Result:
     usage: Usage
     open_desk: Callable[[], Desk] = field(repr=False)
     writes: list[WriteResult] = field(default_factory=list)
+    # What templates see as `steps`: each step's output, with a splitter's branches or a manifold's history.
+    details: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 
     @cached_property
     def _desk(self) -> Desk:
@@ -142,6 +144,7 @@ class Pipeline(Runnable):
             outputs = {name: result["output"] for name, result in scope.results.items()}
             steps = [record for record in execution.records if record.kind != ANSWER]
             result = Result(output, scope.metadata, outputs, steps, host.spent, lambda: Desk(frame, scope))
+            result.details = scope.results
             writes = [*(_given_writes(frame, scope.given) if frame.listed else ()), *scope.writes]
             self._write_back(frame, scope, [*writes, *self._turns(frame, start.text, output)], result)
         except PipelineError:
@@ -154,18 +157,22 @@ class Pipeline(Runnable):
         """As a step of another pipeline: it shares that one's context, and what it writes back joins that run's."""
 
         def work(record: StepRecord) -> Outcome:
-            if self.write_back_keys and self.mode == "replace":
-                raise PipelineError("a pipeline that replaces its pages cannot run inside another")
-            inner, fork = self._enter(frame.but(path=inside(record)), scope, text), scope.fork()
-            if self.given:
-                fork.writes += _given_writes(inner, [self.given])
-                fork.slots |= {slot: None for slot in self.given if slot is not None}
-            output = self._walk(inner, fork, text)
-            fork.writes += self._turns(inner, text, output)
-            return fork.since(scope, output, name)
+            return self.run_steps(frame.but(path=inside(record)), scope, text, name)
 
         limited = frame.limited(self.timeout, "the pipeline")
         return checkpointed(limited, name, self.kind, work, watched=self.timeout is not None)[0]
+
+    def run_steps(self, frame: Frame, scope: Scope, text: str, name: str = "") -> Outcome:
+        """The same, for a container that has made the record under which they run."""
+        if self.write_back_keys and self.mode == "replace":
+            raise PipelineError("a pipeline that replaces its pages cannot run inside another")
+        inner, fork = self._enter(frame, scope, text), scope.fork()
+        if self.given:
+            fork.writes += _given_writes(inner, [self.given])
+            fork.slots |= {slot: None for slot in self.given if slot is not None}
+        output = self._walk(inner, fork, text)
+        fork.writes += self._turns(inner, text, output)
+        return fork.since(scope, output, name)
 
     def _enter(self, frame: Frame, scope: Scope, text: str) -> Frame:
         """The frame that this pipeline's steps run in."""
@@ -209,6 +216,7 @@ class Pipeline(Runnable):
         run = frame.execution.host.run
         content = Content(text, desk.context, desk.workspace, scope.metadata, frame.vars, scope.results, run)
         content.desk, content.settled_input = desk, first_input
+        content.item, content.index = frame.each or (None, None)
         return make_storable(text_of(self.output, content))
 
     def _step_names(self) -> list[str]:

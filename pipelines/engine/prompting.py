@@ -40,7 +40,7 @@ def build_request(pipe: "Pipe", run: "StepRun", model: Model) -> tuple[ModelRequ
 
     sections = run.desk.sections() if pipe.instruction is not None else []
     shelves = _conversations(run, sections)
-    given = content.run.history
+    given = (*content.run.history, *run.frame.history)
 
     def history() -> Iterator[Turn]:
         return _distinct(chain(reversed(given), *(shelf.newest() for shelf in shelves)))

@@ -80,6 +80,8 @@ class Trace(Struct, omit_defaults=True):
     usage: Usage = Usage()
     notes: list[str] = []
     error: str = ""
+    # It failed over what the steps inside it gave, so a retry must run those again.
+    dead_end: bool = False
 
     def take_call(self, other: "Trace") -> None:
         for name in ("model", "request", "context", "tokenizer", "attempts", "answer", "cut_off", "usage"):

@@ -100,6 +100,13 @@ class Step(Runnable):
         self.transformation_pipe: Runnable | None = None
         self.branch_pipe: Runnable | None = None
         self.own_metadata: dict[Any, Any] = {}
+        # A container runs a briefed copy of its agent, whose hooks still refer to the original.
+        self.original = self
+
+    @property
+    def only_relays_context(self) -> bool:
+        """Whether steps inside it would find nothing in its context that is not in the pipeline's."""
+        return False
 
     def prepare(self, run: "StepRun") -> None:
         """Called once the context is shaped, before the pre-invoke hooks."""
@@ -184,7 +191,8 @@ class Step(Runnable):
     @property
     def pipe_metadata(self) -> dict[Any, Any]:
         """During an execution, that execution's metadata. Otherwise what each execution starts with."""
-        return next((content.metadata for step, content in reversed(running.get()) if step is self), self.own_metadata)
+        visits = (content.metadata for step, content in reversed(running.get()) if self in (step, step.original))
+        return next(visits, self.own_metadata)
 
     def pull_meta_page_keys_into_pipe_metadata(self) -> Self:
         """Each execution does this by itself."""

@@ -72,6 +72,7 @@ class StepRun:
             idempotency_key=f"{run.id}:{record.path}:{record.visit}",
             visit=record.visit,
         )
+        self.content.item, self.content.index = frame.each or (None, None)
         # Metadata that is only on loan to this step: it is never passed on or stored.
         self._borrowed: dict[Any, Any] = {}
         self._gave = False
@@ -123,7 +124,11 @@ class StepRun:
         step, frame, content = self.step, self.frame, self.content
         station = frame.station
         if station:
-            self._borrowed |= {**station.step.own_metadata, **station.step.metadata_pages(station.content)}
+            now, before = self.scope.metadata, station._start.metadata
+            unchanged = {
+                key: value for key, value in station.step.own_metadata.items() if now.get(key) is before.get(key)
+            }
+            self._borrowed |= {**unchanged, **station.step.metadata_pages(station.content)}
         self._borrowed |= {**step.own_metadata, **step.metadata_pages(content)}
         self._borrowed = detached(self._borrowed)
         content.metadata |= self._borrowed
@@ -135,7 +140,6 @@ class StepRun:
         keys = [check_key(key, "page key") for key in dict.fromkeys(keys)]
         if not keys and not many and step.pulls_global:
             keys = [DEFAULT_PAGE]
-        sources = [(step.pulls_station, station), (step.pulls_parent, frame.parent)]
         desk = Desk(
             frame,
             self.scope if step.pulls_pipeline else Scope(),
@@ -143,12 +147,20 @@ class StepRun:
             many=many,
             pull=step.pulls_global,
             given=step.given,
-            inherited=[source.desk.snapshots() for wanted, source in sources if wanted and source],
+            inherited=[(len(source.scope.writes), source.desk.snapshots()) for source in self._sources()],
             shaping=True,
         )
         self._sit_at(desk)
         for key in also:
             content.pull_page(key)
+
+    def _sources(self) -> list["StepRun"]:
+        """The steps around this one whose context it sees, outermost first."""
+        step, station = self.step, self.frame.station if self.step.pulls_station else None
+        parent = self.frame.parent if step.pulls_parent else None
+        while parent and step.pulls_pipeline and parent.step.only_relays_context:
+            parent = parent.frame.parent if parent.step.pulls_parent else None
+        return sorted(dict.fromkeys(filter(None, (station, parent))), key=lambda run: len(run.record.path))
 
     def _call(self, stage: Stage) -> bool | None:
         """Run a stage's hooks until one rejects or, before the model, redirects. Gives the last yes or no."""

@@ -75,7 +75,7 @@ def _discard_what_led_to_failure(run: Run) -> None:
         reusable.update(reusable=False)
     for step in run.steps.filter(reusable=False, attempt=run.attempt):
         record = step.record
-        if record.outcome is None and record.kind == Pipe.kind:
+        if record.outcome is None and (record.kind == Pipe.kind or record.trace.dead_end):
             # Its answer, and the verdicts on that answer, would only fail it again.
             reusable.filter(path__startswith=inside(record)).update(reusable=False)
     if not reusable.exists():
