@@ -1,0 +1,125 @@
+"""Which of a page's entries each entry of a file is a new version of."""
+
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any
+
+from contexts.core.entry import LoreEntry
+
+# An id this long, such as a UUID, is not one that two books would share.
+UNIQUE_ID_LENGTH = 32
+
+Sign = Callable[[LoreEntry], Hashable]
+
+
+def source_of(entry: LoreEntry) -> dict[str, Any]:
+    """Where an entry came from: its `format`, its `book`, its `title` there and the `key` that it was given here."""
+    return kept_in(entry.extras, "source")
+
+
+def kept_in(extras: dict[str, Any] | None, name: str) -> dict[str, Any]:
+    """One part of `extras`, which apps may have filled with anything."""
+    part = extras.get(name) if extras else None
+    return part if isinstance(part, dict) else {}
+
+
+def _book(entry: LoreEntry) -> str:
+    return str(source_of(entry).get("book", ""))
+
+
+def _id(entry: LoreEntry) -> str:
+    return entry.source_id
+
+
+def _title(entry: LoreEntry) -> str:
+    source = source_of(entry)
+    return str(source.get("title") or source.get("key") or entry.title or entry.key)
+
+
+def _value(entry: LoreEntry) -> str:
+    return entry.value
+
+
+def _triggers(entry: LoreEntry) -> frozenset[str]:
+    return frozenset(entry.triggers)
+
+
+def _key(entry: LoreEntry) -> str:
+    return entry.key
+
+
+class Pairing:
+    """`pairs` maps a place among the incoming entries to the page's entry. Each is paired at most once."""
+
+    def __init__(self, incoming: Sequence[LoreEntry], present: Sequence[LoreEntry]) -> None:
+        self.pairs: dict[int, LoreEntry] = {}
+        self._incoming = incoming
+        self._free = {entry.key: entry for entry in present}
+
+    def _candidates(self, signs: Sequence[Sign], book: str | None) -> Iterator[tuple[int, LoreEntry]]:
+        if not self._free or len(self.pairs) == len(self._incoming):
+            return
+        holders = defaultdict(list)
+        for entry in reversed(self._free.values()):
+            if book is None or _book(entry) == book:
+                holders[tuple(sign(entry) for sign in signs)].append(entry)
+        for place, entry in enumerate(self._incoming):
+            if place not in self.pairs and all(mark := tuple(sign(entry) for sign in signs)) and holders.get(mark):
+                yield place, holders[mark].pop()
+
+    def by(self, *signs: Sign, book: str | None = None) -> None:
+        """Pair entries that agree in all these signs, none of them blank."""
+        for place, entry in self._candidates(signs, book):
+            self.pairs[place] = self._free.pop(entry.key)
+
+    def likely_book(self, sizes: Counter[str]) -> str | None:
+        """The book on the page that this file is an edition of: most of the smaller of the two is in the other."""
+        alike = {place: _book(entry) for place, entry in self.pairs.items()}
+        for signs in (_title,), (_id, _triggers):
+            alike |= {place: _book(entry) for place, entry in self._candidates(signs, None)}
+        for book, count in Counter(alike.values()).most_common():
+            if 2 * count > min(sizes[book], len(self._incoming)):
+                return book
+        return None
+
+
+def pair_by_key(incoming: Sequence[LoreEntry], present: Sequence[LoreEntry]) -> dict[int, LoreEntry]:
+    pairing = Pairing(incoming, present)
+    pairing.by(_key)
+    pairing.by(lambda entry: entry.source_id and (_book(entry), entry.source_id))
+    return pairing.pairs
+
+
+def pair_by_source(incoming: Sequence[LoreEntry], present: Sequence[LoreEntry]) -> tuple[dict[int, LoreEntry], str]:
+    """The pairs, and the mark of the book.
+
+    Most tools number every book's entries from 0, and a file seldom says which book it is. So an id or a title
+    counts alone only within the book that the file proves to be; elsewhere a second sign must agree.
+    """
+    pairing = Pairing(incoming, present)
+    pairing.by(lambda entry: len(entry.source_id) >= UNIQUE_ID_LENGTH and entry.source_id)
+    for signs in (_id, _title, _value), (_title, _value, _triggers), (_id, _title, _triggers), (_title, _value):
+        pairing.by(*signs)
+    pairing.by(_id, _value, _triggers)
+    pairing.by(_value, _triggers)
+    sizes = Counter(map(_book, present))
+    book = pairing.likely_book(sizes)
+    if book is not None:
+        for within in (_id, _title), (_id, _value), (_id, _triggers), (_title, _triggers):
+            pairing.by(*within, book=book)
+        # Where ids have been dealt again, they say nothing.
+        moved = sum(old.source_id != incoming[place].source_id for place, old in pairing.pairs.items())
+        if 2 * moved <= len(pairing.pairs) and pairing.pairs:
+            pairing.by(_id, book=book)
+        for sign in _title, _value:
+            pairing.by(sign, book=book)
+    pairing.by(_title, _triggers)
+    return pairing.pairs, book or _new_mark(incoming, sizes)
+
+
+def _new_mark(entries: Sequence[LoreEntry], taken: Counter[str]) -> str:
+    digest = hashlib.sha256("\n".join(entry.key for entry in entries).encode())
+    while digest.hexdigest()[:8] in taken:
+        digest.update(b"+")
+    return digest.hexdigest()[:8]

@@ -1,0 +1,236 @@
+"""The changes that bring a book into a page, leaving what is already there firing as it did."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import structs
+
+from contexts.core.changes import AddElement, AddTurn, Change, Configure, SetEntry
+from contexts.core.entry import Element, LoreEntry, PageSettings, Turn, new_id
+from contexts.core.errors import BadInput
+from contexts.core.limits import LIMITS
+from contexts.core.snapshot import Snapshot
+from contexts.formats.book import FORMAT_NAMES, KEYED_FORMATS, Book, shorten
+from contexts.formats.identity import kept_in, pair_by_key, pair_by_source, source_of
+from contexts.formats.report import MAX_LISTED, Difference, FieldChange, ImportReport
+
+Item = TypeVar("Item", Element, Turn)
+
+# Page settings that an entry can override.
+INHERITED = ("whole_words", "case_sensitive", "scan_depth")
+OUT_OF_RECURSION = {"exclude_recursion": True, "prevent_recursion": True}
+SHOWN_CHARACTERS = 300
+
+
+class Plan:
+    def __init__(self, book: Book, page: Snapshot) -> None:
+        self.changes: list[Change] = []
+        self.report = ImportReport(
+            page=page.origin.page or "",
+            format=book.format,
+            format_name=FORMAT_NAMES[book.format],
+            created=not page.uid,
+            version=page.version,
+            skipped=book.skipped,
+            error_count=book.error_count,
+            errors=book.errors,
+            assumed=[*book.assumed],
+            not_reproduced=[*book.not_reproduced.values()],
+            sheet=book.sheet,
+        )
+        self._book = book
+        self._keyed = book.format in KEYED_FORMATS
+        self._present = page.entries.items()
+        self._keys = {entry.key for entry in self._present}
+        self._next_number: Counter[str] = Counter()
+        if self._keyed:
+            self._pairs, self._mark = pair_by_key(book.entries, self._present), ""
+        else:
+            self._pairs, self._mark = pair_by_source(book.entries, self._present)
+        self._renamed = {book.entries[place].key: old.key for place, old in self._pairs.items()}
+        self._settings = self._configure(page)
+        self._write_entries()
+        elements, turns = _missing(book.elements, page.elements.items()), _missing(book.turns, page.turns.items())
+        self.changes += [*map(AddElement, elements), *map(AddTurn, turns)]
+        self.report.elements_added, self.report.turns_added = len(elements), len(turns)
+
+    def _configure(self, page: Snapshot) -> PageSettings:
+        book, before = self._book, page.origin.settings
+        if not page.uid:
+            fields = {"recall": "triggered", **book.settings}
+        elif not self._present:
+            fields = {name: book.settings[name] for name in (*INHERITED, "recursive") if name in book.settings}
+        else:
+            fields = {"recursive": True} if self._needs_recursion() and not before.recursive else {}
+            if fields:
+                self._shield_others()
+            if differing := [
+                name for name in INHERITED if book.settings.get(name) not in (None, getattr(before, name))
+            ]:
+                self._assume(f"The page's {', '.join(differing)} differs from the book's: its entries carry their own.")
+        if book.extras:
+            fields["extras"] = _joined_extras(before.extras or {}, book.extras)
+        if page.uid and before.recall != "triggered" and book.format != "json":
+            self._assume(f"The page's recall stays “{before.recall}”, so it may also offer entries that do not fire.")
+        self.changes.append(Configure(fields))
+        return structs.replace(before, **fields)
+
+    def _assume(self, text: str) -> None:
+        self.report.assumed.append(text)
+
+    def _needs_recursion(self) -> bool:
+        entries = self._book.entries
+        wakes = any(not entry.prevent_recursion for entry in entries)
+        return bool(self._book.settings.get("recursive") and wakes and any(not e.exclude_recursion for e in entries))
+
+    def _shield_others(self) -> None:
+        """Recursion is one switch for the page, so the entries that did without it must now opt out."""
+        paired = {old.key for old in self._pairs.values()}
+        others = [SetEntry(entry.key, OUT_OF_RECURSION) for entry in self._present if entry.key not in paired]
+        self.changes += others
+        shielded = f" Its other entries ({len(others):,}) are set to neither wake nor be woken, so they fire as before."
+        self._assume("Recursion is turned on for the page, as the book needs." + (shielded if others else ""))
+
+    def _write_entries(self) -> None:
+        report, added = self.report, list[Difference]()
+        for place, entry in enumerate(self._book.entries):
+            old = self._pairs.get(place)
+            new = self._updated(old, self._fitted(entry)) if old else self._added(self._fitted(entry))
+            if new == old:
+                report.unchanged += 1
+                continue
+            self.changes.append(SetEntry.of(new))
+            if old:
+                report.updated += 1
+                if len(report.diff) < MAX_LISTED:
+                    report.diff.append(Difference(new.key, "updated", _differences(old, new)))
+            else:
+                report.added += 1
+                if len(added) < MAX_LISTED:
+                    added.append(Difference(new.key, "added", [FieldChange("value", "", _shown(new.value))]))
+        report.diff = (report.diff + added)[:MAX_LISTED]
+        if report.added and len(self._present) + report.added > LIMITS.entries_per_page:
+            raise BadInput(f"would take the page past its limit of {LIMITS.entries_per_page:,} entries.", field="file")
+
+    def _fitted(self, entry: LoreEntry) -> LoreEntry:
+        """The entry with whatever it must say for itself to fire on this page as it did in its book."""
+        own, page = self._book.settings, self._settings
+        fields = {
+            name: own[name]
+            for name in INHERITED
+            if name in own and getattr(entry, name) is None and own[name] != getattr(page, name)
+        }
+        if page.recursive and own.get("recursive") is False:
+            fields |= OUT_OF_RECURSION
+        for name in "linked_keys", "required_keys":
+            if keys := getattr(entry, name):
+                fields[name] = tuple(self._renamed.get(key, key) for key in keys)
+        return structs.replace(entry, **fields) if fields else entry
+
+    def _added(self, entry: LoreEntry) -> LoreEntry:
+        if self._keyed:
+            return entry
+        key = entry.key
+        while key in self._keys:
+            self._next_number[entry.key] += 1
+            suffix = f" ({self._next_number[entry.key] + 1})"
+            key = entry.key[: LIMITS.key_characters - len(suffix)] + suffix
+        self._keys.add(key)
+        return structs.replace(entry, key=key, extras=self._marked(entry, key))
+
+    def _marked(self, entry: LoreEntry, key: str) -> dict[str, Any]:
+        return {**(entry.extras or {}), "source": {**source_of(entry), "book": self._mark, "key": key}}
+
+    def _updated(self, old: LoreEntry, entry: LoreEntry) -> LoreEntry:
+        """The page's entry with what the file can say. Its key, lock and pin are the curator's."""
+        page, own = self._settings, self._book.settings
+        fields = {name: getattr(entry, name) for name in self._book.fields}
+        for name in INHERITED if own else ():
+            if effective(old, page, name) == effective(entry, page, name):
+                fields.pop(name, None)
+        if own.get("recursive") and not page.recursive and entry.exclude_recursion and entry.prevent_recursion:
+            fields |= {name: getattr(old, name) for name in OUT_OF_RECURSION}
+        fields |= {name: True for name in ("locked", "pinned") if getattr(old, name)}
+        if entry.value != old.value and "value" in fields:
+            fields.setdefault("appended", False)
+        if not self._keyed:
+            return self._with_source(old, entry, fields)
+        if "extras" not in fields and entry.extras:
+            fields["extras"] = _joined_extras(old.extras or {}, entry.extras)
+        return structs.replace(old, **fields)
+
+    def _with_source(self, old: LoreEntry, entry: LoreEntry, fields: dict[str, Any]) -> LoreEntry:
+        source = source_of(old)
+        if old.triggers == entry.triggers:
+            fields |= {"match_key": old.match_key, "alias_keys": old.alias_keys}
+        if entry.title not in (source.get("title"), old.key):
+            fields["title"] = entry.title
+        new = structs.replace(old, **fields)
+        if new == old and source.get("format") != self._book.format:
+            # The same entry, come back by way of another format.
+            return old
+        extras = (old.extras or {}) | self._marked(entry, str(source.get("key", old.key)))
+        if source.get("book"):
+            extras["source"]["book"] = source["book"]
+        return structs.replace(new, source_id=entry.source_id, extras=extras)
+
+
+def effective(entry: LoreEntry, page: PageSettings, name: str) -> Any:
+    own = getattr(entry, name)
+    return getattr(page, name) if own is None else own
+
+
+def _joined_extras(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
+    return old | {name: kept_in(old, name) | part if isinstance(part, dict) else part for name, part in new.items()}
+
+
+def _missing(incoming: Sequence[Item], present: Sequence[Item]) -> list[Item]:
+    """The items not yet on the page. Equal texts are counted, so a line that the file repeats is kept repeated."""
+
+    def said(item: Item) -> tuple[str, ...]:
+        return structs.astuple(item)[:-1]
+
+    held = {item.id: item for item in present}
+    same = {item.id for item in incoming if item.id in held and held[item.id] == item}
+    spare = Counter(said(item) for item in present if item.id not in same)
+    missing = []
+    for item in incoming:
+        if item.id in same and held[item.id] == item:
+            same.remove(item.id)
+        elif spare[said(item)]:
+            spare[said(item)] -= 1
+        else:
+            missing.append(structs.replace(item, id=new_id()) if item.id in held else item)
+            held[missing[-1].id] = missing[-1]
+    return missing
+
+
+def _differences(old: LoreEntry, new: LoreEntry) -> list[FieldChange]:
+    def changed(before: dict[str, Any], after: dict[str, Any], prefix: str) -> Iterator[FieldChange]:
+        for name in before | after:
+            was, now = before.get(name), after.get(name)
+            if isinstance(was, dict) and isinstance(now, dict):
+                yield from changed(was, now, f"{prefix}{name}.")
+            elif was != now and (name != "extras" or prefix or was or not source_of(new)):
+                yield FieldChange(prefix + name, *_around_first_difference(was, now))
+
+    return list(changed(old.fields(), new.fields(), ""))[:MAX_LISTED]
+
+
+def _around_first_difference(before: object, after: object) -> tuple[str, str]:
+    was, now = _as_text(before), _as_text(after)
+    alike = next((at for at, pair in enumerate(zip(was, now, strict=False)) if pair[0] != pair[1]), None)
+    start = (min(len(was), len(now)) if alike is None else alike) - SHOWN_CHARACTERS // 3
+    if start > 0 and max(len(was), len(now)) > SHOWN_CHARACTERS:
+        was, now = "…" + was[start:], "…" + now[start:]
+    return _shown(was), _shown(now)
+
+
+def _as_text(value: object) -> str:
+    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
+
+
+def _shown(text: str) -> str:
+    return shorten(text, SHOWN_CHARACTERS)

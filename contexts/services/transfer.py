@@ -1,0 +1,93 @@
+"""Importing files into pages, and exporting pages as files."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from contexts.access import Actor
+from contexts.core.errors import BadInput
+from contexts.core.limits import check_key
+from contexts.core.snapshot import Snapshot
+from contexts.formats import native
+from contexts.formats.files import read_file
+from contexts.formats.reconcile import Plan
+from contexts.formats.report import ImportRefused, ImportReport, Progress
+from contexts.models import Page
+from contexts.services.pages import Expected, check_current, get_page, get_snapshot
+from contexts.storage.reading import read_page
+from contexts.storage.writing import lock_page
+
+__all__ = ["EXPORT_FORMATS", "SHEET_FIELDS", "Export", "ImportRefused", "ImportReport", "export_page", "import_page"]
+
+# Each format's name, and its label for people.
+EXPORT_FORMATS = {
+    "json": "JSON (lossless)",
+    "tpipe": "TPipe page file",
+    "sillytavern": "SillyTavern World Info",
+    "csv": "CSV",
+}
+# The fields that a form for mapping a sheet's columns should offer. `columns` takes any field of an entry.
+SHEET_FIELDS = ("key", "value", "weight", "alias_keys", "linked_keys", "required_keys", "title", "folder", "enabled")
+
+_WRITERS: dict[str, tuple[Callable[[Snapshot], bytes], str, str]] = {}
+
+
+class Export(NamedTuple):
+    """`filename` is safe on any file system, but need not be ASCII."""
+
+    content: bytes
+    content_type: str
+    filename: str
+
+
+def import_page(
+    key: str,
+    data: bytes,
+    *,
+    actor: Actor,
+    dry_run: bool = False,
+    columns: Mapping[str, str] | None = None,
+    accept_partial: bool = False,
+    progress: Progress | None = None,
+    expected: Expected = None,
+) -> ImportReport:
+    """Bring a file into a page, which is created if absent, as one revision. `columns` maps our fields to headings.
+
+    A file that cannot be read at all raises `BadInput`. Faulty entries, and a sheet whose columns are not found, are
+    listed in a dry run's report; otherwise they raise `ImportRefused`, which carries the report, unless
+    `accept_partial` lets the sound entries in. `progress` is told of "saving" from inside the transaction.
+    """
+    actor.check([check_key(key, "page")])
+    book = read_file(data, columns, progress)
+    if book.storage_mode not in (None, *Page.StorageMode.values):
+        raise BadInput(f"must be one of {', '.join(Page.StorageMode.values)}.", field="storage_mode")
+    if dry_run:
+        report = Plan(book, read_page(key, actor)).report
+        report.dry_run = True
+        return report
+    with lock_page(key, actor, must_exist=False) as page:
+        check_current(page, expected)
+        plan = Plan(book, page.snapshot())
+        report = plan.report
+        if report.errors and not (accept_partial and report.can_accept_partial):
+            raise ImportRefused(report)
+        if progress:
+            progress("saving", 0, len(book.entries))
+        if report.created and book.storage_mode:
+            page.row.storage_mode = book.storage_mode
+        page.write(plan.changes, "import", f"{report.format_name}: {report.added:,} added, {report.updated:,} updated")
+    if progress:
+        progress("saving", len(book.entries), len(book.entries))
+    report.written, report.version = True, page.row.version
+    return report
+
+
+def export_page(key: str, format: str = "json", *, actor: Actor) -> Export:
+    if format not in EXPORT_FORMATS:
+        raise BadInput(f"must be one of {', '.join(EXPORT_FORMATS)}.", field="format")
+    page = get_snapshot(key, actor=actor)
+    stem = re.sub(r"[^\w. -]+", "_", key)[:60].strip(". ") or "page"
+    if format == "json":
+        return Export(native.write(page, get_page(key, actor=actor).storage_mode), "application/json", f"{stem}.json")
+    write, content_type, extension = _WRITERS[format]
+    return Export(write(page), content_type, f"{stem}.{extension}")
