@@ -1,6 +1,7 @@
 """Fitting context into a prompt, and the account of what was and was not sent."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from itertools import accumulate
 from typing import TypeVar
 
@@ -58,6 +59,11 @@ class FittedContext(Struct, frozen=True):
     selection: Selection
 
 
+def price_entry(count_tokens: TokenCounter, entry: LoreEntry, value: str) -> int:
+    """What an entry's line costs in a prompt."""
+    return count_tokens(f"{entry.key}: {value}\n")
+
+
 def fit_context(
     sections: Sequence[Section],
     *,
@@ -78,9 +84,7 @@ def fit_context(
     elements = _newest_elements(sections, count_tokens, room)
     held_back = _spent(_within(turns, int(room * HISTORY_SHARE))) + _spent(_within(elements, int(room * ELEMENT_SHARE)))
 
-    def price(entry: LoreEntry, value: str) -> int:
-        return count_tokens(f"{entry.key}: {value}\n")
-
+    price = partial(price_entry, count_tokens)
     lore = Selection([section.snapshot.entries for section in sections], scan, room - held_back, price)
     left = room - lore.tokens
     turns = _within(turns, left - _spent(_within(elements, int(room * ELEMENT_SHARE))))
