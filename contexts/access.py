@@ -28,10 +28,10 @@ class Actor(Struct, frozen=True, omit_defaults=True):
         return not self.prefixes or page.startswith(self.prefixes)
 
     def check(self, pages: Iterable[str]) -> None:
-        """The one access check. It gives the same answer whether or not a page exists."""
-        for page in pages:
-            if not self.may_use(page):
-                raise Forbidden(f"The page {page!r} is outside the pages that this key may use.")
+        """The one access check. It does not name a refused page, whose key may have come from a definition."""
+        if not all(map(self.may_use, pages)):
+            allowed = " or ".join(map(repr, self.prefixes))
+            raise Forbidden(f"A page is outside the pages that this key may use, whose keys start with {allowed}.")
 
 
 PYTHON = Actor("python")

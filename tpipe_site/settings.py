@@ -45,6 +45,13 @@ AUTH_PASSWORD_VALIDATORS = [
     {"NAME": f"django.contrib.auth.password_validation.{check}Validator"}
     for check in ("UserAttributeSimilarity", "MinimumLength", "CommonPassword", "NumericPassword")
 ]
+AUTHENTICATION_BACKENDS = ["tpipe_site.api.logins.ThrottledBackend"]
+# How many proxies of yours add themselves to X-Forwarded-For.
+TPIPE_PROXIES = read_number("TPIPE_PROXIES", int, int(read_switch("TPIPE_BEHIND_TLS_PROXY")))
+CORS_ALLOWED_ORIGINS = [origin.rstrip("/") for origin in read_list("TPIPE_CORS_ORIGINS")]
+CORS_URLS_REGEX = r"^/(api|v1)/"
+CORS_ALLOW_HEADERS = ["authorization", "content-type", "idempotency-key", "if-match", "if-none-match"]
+CORS_EXPOSE_HEADERS = ["content-disposition", "etag", "location", "retry-after"]
 DATA_UPLOAD_MAX_MEMORY_SIZE = TPIPE_LIMITS.get("upload_bytes", LIMITS.upload_bytes)
 
 # Database
@@ -121,7 +128,7 @@ INSTALLED_APPS = [
     "django.contrib.sessions",
     "django.contrib.staticfiles",
     "rest_framework",
-    "drf_spectacular",
+    "corsheaders",
     "drf_spectacular_sidecar",
     "contexts",
     "pipelines",
@@ -129,6 +136,7 @@ INSTALLED_APPS = [
 ]
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
+    "corsheaders.middleware.CorsMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
@@ -163,14 +171,9 @@ TIME_ZONE = "UTC"
 UNFOLD: dict[str, Any] = {"SITE_TITLE": "TPipe", "SITE_HEADER": "TPipe", "SITE_URL": None}
 REST_FRAMEWORK: dict[str, Any] = {
     "DEFAULT_PERMISSION_CLASSES": ["rest_framework.permissions.IsAuthenticated"],
-    "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
-}
-SPECTACULAR_SETTINGS: dict[str, Any] = {
-    "TITLE": "tpipe-site",
-    "VERSION": "1",
-    "SWAGGER_UI_DIST": "SIDECAR",
-    "SWAGGER_UI_FAVICON_HREF": "SIDECAR",
-    "REDOC_DIST": "SIDECAR",
+    "DEFAULT_AUTHENTICATION_CLASSES": ["tpipe_site.api.authentication.KeyAuthentication"],
+    "DEFAULT_THROTTLE_CLASSES": ["tpipe_site.api.authentication.KeyRateLimit"],
+    "NUM_PROXIES": TPIPE_PROXIES,
 }
 
 LOGGING: dict[str, Any] = {

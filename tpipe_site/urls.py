@@ -1,5 +1,5 @@
 from django.contrib import admin
-from django.urls import path
+from django.urls import include, path
 from django.views.generic import RedirectView
 
 from tpipe_site.health import healthz
@@ -7,5 +7,6 @@ from tpipe_site.health import healthz
 urlpatterns = [
     path("", RedirectView.as_view(pattern_name="admin:index")),
     path("admin/", admin.site.urls),
+    path("api/v1/", include("tpipe_site.api.urls")),
     path("healthz", healthz),
 ]

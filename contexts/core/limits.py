@@ -78,10 +78,10 @@ def check_json(value: T, field: str) -> T:
     return value
 
 
-def convert(data: object, kind: type[T]) -> T:
-    """Build `kind` from plain data, or say which field is wrong."""
+def convert(data: object, kind: type[T], *, strict: bool = True) -> T:
+    """Build `kind` from plain data, or say which field is wrong. Unless `strict`, text may stand for a number."""
     try:
-        return msgspec.convert(data, kind)
+        return msgspec.convert(data, kind, strict=strict)
     except UnicodeEncodeError:
         raise BadInput("contains a lone surrogate, which is not valid Unicode.") from None
     except msgspec.ValidationError as error:

@@ -1,17 +1,18 @@
 """Changing one entry at a time, without overwriting what someone else has just saved."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from django.db.models import Q
 
 from contexts.access import Actor
 from contexts.core.changes import Change, RemoveEntry, SetEntry
+from contexts.core.draft import Draft
 from contexts.core.entry import LoreEntry, make_entry
-from contexts.core.errors import Conflict, NotFound, Stale
-from contexts.core.limits import check_key
+from contexts.core.errors import BadInput, Conflict, NotFound, Stale
+from contexts.core.limits import LIMITS, check_key
 from contexts.models import Entry, Page
-from contexts.services.pages import Expected, get_page
+from contexts.services.pages import Expected, change_page, check_current, entry_changes, get_page
 from contexts.storage.writing import lock_page
 
 _LINKS = ("linked_keys", "required_keys")
@@ -35,12 +36,39 @@ def _check_free(page: Page, key: str) -> None:
         raise Conflict(f"the page already has an entry {key!r}.", field="key")
 
 
-def create_entry(page_key: str, data: Mapping[str, Any], *, actor: Actor) -> Entry:
+def create_entry(page_key: str, data: Mapping[str, Any], *, actor: Actor, expected: Expected = None) -> Entry:
+    """`expected` holds ETags of the page."""
     entry = make_entry(data)
     with lock_page(page_key, actor) as page:
+        check_current(page, expected)
         _check_free(page.row, entry.key)
         page.write([SetEntry.of(entry)])
         return page.row.entries.get(key=entry.key)
+
+
+def create_entries(
+    page_key: str, entries: Sequence[Mapping[str, Any]], *, actor: Actor, expected: Expected = None
+) -> tuple[Page, list[LoreEntry]]:
+    """Add them all as one revision, or none if any key is taken."""
+    changes = entry_changes(entries, distinct=True)
+    with lock_page(page_key, actor) as page:
+        check_current(page, expected)
+        present = page.excerpt(changes)
+        for index, data in enumerate(entries):
+            if present.entries.find(data["key"]):
+                raise Conflict(f"the page already has an entry {data['key']!r}.", field=f"entries[{index}].key")
+        draft = Draft(present, history=True).apply_all(changes)
+        if draft.done:
+            page.save(draft, "edit")
+    return page.row, [slot[1] for slot in draft.entries.edits.values() if slot]
+
+
+def remove_entries(page_key: str, keys: Sequence[str], *, actor: Actor, expected: Expected = None) -> Page:
+    """As one revision. Keys that are not on the page are passed over."""
+    if len(keys) > LIMITS.entries_per_page:
+        raise BadInput(f"a page holds at most {LIMITS.entries_per_page:,} entries.", field="keys")
+    changes = [RemoveEntry(check_key(key, f"keys[{index}]")) for index, key in enumerate(keys)]
+    return change_page(page_key, changes, actor=actor, expected=expected)
 
 
 def update_entry(

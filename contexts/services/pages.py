@@ -1,6 +1,6 @@
 """Making, changing, copying and deleting whole pages."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -22,7 +22,7 @@ from contexts.storage.writing import LockedPage, lock_page, lock_pages, no_such_
 page_renamed = Signal()
 
 # The ETags that a caller will accept as current. None accepts any.
-Expected = Collection[str] | None
+Expected = Container[str] | None
 
 
 def get_page(key: str, *, actor: Actor) -> Page:

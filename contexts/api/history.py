@@ -1,0 +1,96 @@
+from datetime import datetime
+from typing import Annotated, Any
+
+import msgspec
+from django.db.models import Case, F, When
+from msgspec import Meta
+
+from contexts.api.access import READ, WRITE
+from contexts.api.base import ApiView, Operation
+from contexts.api.pages import PageBase, PageBody
+from contexts.api.paging import ListQuery, only, where_given
+from contexts.api.shapes import Input, Number, list_of, output
+from contexts.core.changes import Change
+from contexts.models import Page, Revision
+from contexts.services import history
+from contexts.services.pages import get_page
+
+MAX_CHANGES_LISTED = 100
+
+RevisionBody = output(
+    "Revision",
+    {
+        "url": str,
+        "version": int,
+        "action": str,
+        "note": str,
+        "author": str,
+        "created_at": datetime,
+        "change_count": int,
+        "changes": Annotated[list[Change] | None, Meta(description=f"Null in a list if over {MAX_CHANGES_LISTED}.")],
+    },
+)
+
+
+class Version(Input):
+    version: Number
+
+
+class RevisionQuery(ListQuery, kw_only=True):
+    since: Annotated[Number, Meta(description="Only later versions.")] = 0
+    action: str = ""
+    author: Annotated[str, Meta(description="As it is shown, such as `key shop`.")] = ""
+
+
+class RevisionBase(ApiView):
+    def revisions(self, page: Page, changes: Any) -> Any:
+        rows = Revision.objects.filter(page_id=page.pk).defer("changes_json", "undo_json")
+        return rows.annotate(shown=changes)
+
+    def present(self, page: str, revision: Any) -> Any:
+        return RevisionBody(
+            url=self.url("pages", page, "revisions", revision.version),
+            version=revision.version,
+            action=revision.action,
+            # A note may name the page that this one was cloned from, or the steps of another pipeline.
+            note="" if self.caller.is_limited else revision.note,
+            author=revision.author,
+            created_at=revision.created_at,
+            change_count=revision.change_count,
+            changes=revision.shown and msgspec.Raw(revision.shown),
+        )
+
+
+class RevisionsView(RevisionBase):
+    @Operation(READ, list_of(RevisionBody), query=RevisionQuery)
+    def get(self, page: str, query: RevisionQuery) -> Any:
+        """List a page's history, newest first"""
+        small = Case(When(change_count__lte=MAX_CHANGES_LISTED, then="changes_json"))
+        rows = self.revisions(get_page(page, actor=self.actor), small)
+        rows = rows.filter(**where_given(version__gt=query.since, action=query.action))
+        if query.author:
+            kind, _, name = query.author.partition(" ")
+            rows = rows.filter(author_kind=kind, author_name=name)
+        return self.listing(query, rows, "-version", lambda revision: self.present(page, revision))
+
+
+class RevisionView(RevisionBase):
+    @Operation(READ, RevisionBody)
+    def get(self, page: str, version: int) -> Any:
+        """Read a revision, with all its changes"""
+        rows = self.revisions(get_page(page, actor=self.actor), F("changes_json")).filter(version=version)
+        return self.present(page, only(rows, f"The page's history has no version {version}."))
+
+
+class RevertView(PageBase):
+    @Operation(WRITE, PageBody, body=Version, etag=True)
+    def post(self, page: str, body: Version) -> Any:
+        """Make a page as it was at a version"""
+        return self.tagged(history.revert_page(page, body.version, actor=self.actor, expected=self.expected))
+
+
+class UndoView(PageBase):
+    @Operation(WRITE, PageBody, body=Version)
+    def post(self, page: str, body: Version) -> Any:
+        """Reverse one revision and keep the later ones"""
+        return self.tagged(history.undo_revision(page, body.version, actor=self.actor))

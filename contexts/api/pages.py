@@ -1,0 +1,168 @@
+from dataclasses import replace
+from datetime import datetime
+from typing import Annotated, Any
+
+from django.db.models import Prefetch
+from msgspec import Meta, structs
+
+from contexts.api.access import CREATE, DELETE, READ, WRITE
+from contexts.api.base import ApiView, Operation
+from contexts.api.entries import NewEntry
+from contexts.api.paging import ListQuery, containing, only, where_given
+from contexts.api.shapes import Input, fields_of, fields_of_model, given, list_of, output, partial
+from contexts.core.changes import Scheme
+from contexts.core.entry import PageSettings
+from contexts.models import ContextElement, Page
+from contexts.services import pages
+from contexts.services.entries import remove_entries
+
+WRITABLE = {
+    "key": str,
+    **fields_of_model(Page, ["storage_mode"]),
+    **fields_of(PageSettings),
+    "context_elements": list[str],
+}
+KEPT = fields_of_model(Page, ["version", "entry_count", "turn_count", "created_at", "updated_at"])
+DEFAULTS = structs.asdict(PageSettings(recall="triggered")) | {"storage_mode": Page.StorageMode.MEMORY_AND_DISK}
+
+PageBody = output("Page", {"url": str, **WRITABLE, **KEPT})
+NewPage = partial("NewPage", {**WRITABLE, "entries": list[NewEntry]}, required=["key"], echoing=PageBody)
+PageEdit = partial("PageEdit", WRITABLE, echoing=PageBody)
+Merge = partial("Merge", {"entries": list[NewEntry], "context_elements": list[str], "scheme": Scheme})
+Restore = partial("Restore", {"key": str})
+BinnedPage = output("BinnedPage", {"url": str, "id": int, "key": str, "entry_count": int, "deleted_at": datetime})
+
+
+class Clone(Input):
+    key: str
+
+
+class EntryKeys(Input):
+    keys: list[str]
+
+
+class PageQuery(ListQuery, kw_only=True):
+    prefix: Annotated[str, Meta(description="The key starts with this.")] = ""
+    search: Annotated[str, Meta(description="The key contains this, in any case.")] = ""
+
+    def filter(self, rows: Any) -> Any:
+        return containing(rows.filter(**where_given(key__startswith=self.prefix)), self.search, "key")
+
+
+class PageBase(ApiView):
+    def present(self, page: Page) -> Any:
+        elements = getattr(page, "ordered_elements", None)
+        if elements is None:
+            elements = page.elements.order_by("position") if page.element_count else []
+        return PageBody(
+            url=self.url("pages", page.key),
+            key=page.key,
+            storage_mode=page.storage_mode,
+            context_elements=[element.text for element in elements],
+            **structs.asdict(page.settings),
+            **{name: getattr(page, name) for name in KEPT},
+        )
+
+    def tagged(self, page: Page) -> Any:
+        self.tag(page.etag)
+        return self.present(page)
+
+
+class PagesView(PageBase):
+    @Operation(READ, list_of(PageBody), query=PageQuery)
+    def get(self, query: PageQuery) -> Any:
+        """List pages, in order of key"""
+        elements = Prefetch("elements", ContextElement.objects.order_by("position"), "ordered_elements")
+        rows = query.filter(Page.objects.live().visible_to(self.actor)).prefetch_related(elements)
+        return self.listing(query, rows, "key", self.present)
+
+    @Operation(CREATE, PageBody, 201, body=NewPage)
+    def post(self, body: Any) -> Any:
+        """Create a page, with its entries if they are given"""
+        fields = given(body)
+        key, entries = fields.pop("key"), [given(entry) for entry in fields.pop("entries", ())]
+        return self.created(self.tagged(pages.create_page(key, fields, entries, actor=self.actor)))
+
+
+class PageView(PageBase):
+    @Operation(READ, PageBody, etag=True)
+    def get(self, page: str) -> Any:
+        """Read a page's settings and context elements"""
+        return self.tagged(pages.get_page(page, actor=self.actor))
+
+    @Operation(WRITE, PageBody, body=PageEdit, etag=True)
+    def put(self, page: str, body: Any) -> Any:
+        """Replace a page's settings
+        Settings left out go back to their defaults. Entries and turns stay, and so do context elements if left out.
+        """
+        return self.tagged(pages.update_page(page, DEFAULTS | given(body), actor=self.actor, expected=self.expected))
+
+    @Operation(WRITE, PageBody, body=PageEdit, etag=True)
+    def patch(self, page: str, body: Any) -> Any:
+        """Change the fields given
+        Another `key` renames the page.
+        """
+        return self.tagged(pages.update_page(page, given(body), actor=self.actor, expected=self.expected))
+
+    @Operation(DELETE, etag=True)
+    def delete(self, page: str) -> None:
+        """Move a page to the bin"""
+        pages.delete_page(page, actor=self.actor, expected=self.expected)
+
+
+class MergeView(PageBase):
+    @Operation(WRITE, PageBody, body=Merge, etag=True)
+    def post(self, page: str, body: Any) -> Any:
+        """Merge entries and context elements into a page, all or none
+        An entry that exists keeps the fields that are not given.
+        """
+        fields = given(body)
+        entries = [given(entry) for entry in fields.pop("entries", ())]
+        return self.tagged(pages.merge_into_page(page, entries, **fields, actor=self.actor, expected=self.expected))
+
+
+class RemoveEntriesView(PageBase):
+    @Operation(WRITE, PageBody, body=EntryKeys, etag=True)
+    def post(self, page: str, body: EntryKeys) -> Any:
+        """Remove many entries as one revision
+        Keys that are not on the page are passed over.
+        """
+        return self.tagged(remove_entries(page, body.keys, actor=self.actor, expected=self.expected))
+
+
+class CloneView(PageBase):
+    @Operation(replace(CREATE, also="read"), PageBody, 201, body=Clone)
+    def post(self, page: str, body: Clone) -> Any:
+        """Copy a page to a new key"""
+        return self.created(self.tagged(pages.clone_page(page, body.key, actor=self.actor)))
+
+
+class BinBase(ApiView):
+    def binned(self) -> Any:
+        return Page.objects.visible_to(self.actor).filter(deleted_at__isnull=False)
+
+    def present(self, page: Page) -> Any:
+        return BinnedPage(self.url("bin", page.pk), page.pk, page.key, page.entry_count, page.deleted_at)
+
+
+class BinView(BinBase):
+    @Operation(READ, list_of(BinnedPage), query=PageQuery)
+    def get(self, query: PageQuery) -> Any:
+        """List deleted pages"""
+        return self.listing(query, query.filter(self.binned()), "-id", self.present)
+
+
+class BinnedPageView(BinBase):
+    @Operation(READ, BinnedPage)
+    def get(self, id: int) -> Any:
+        """Read a deleted page's details"""
+        return self.present(only(self.binned().filter(pk=id), "That page is not in the bin."))
+
+
+class RestoreView(PageBase):
+    @Operation(CREATE, PageBody, body=Restore)
+    def post(self, id: int, body: Any) -> Any:
+        """Take a page out of the bin
+        Give `key` if its own has been taken.
+        """
+        return self.tagged(pages.restore_page(id, actor=self.actor, **given(body)))

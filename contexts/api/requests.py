@@ -1,0 +1,95 @@
+"""Reading a request: its body, its query and its preconditions."""
+
+import functools
+import io
+import json
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, get_origin
+
+from django.http import HttpRequest, QueryDict
+from msgspec import structs
+
+from contexts.api.errors import TooLarge, UnsupportedMediaType
+from contexts.core.errors import BadInput
+from contexts.core.limits import LIMITS, check_json, check_text, convert, parse_json
+
+
+def check_size(request: HttpRequest) -> None:
+    """Refuse a body past the limit without reading it."""
+    limit = LIMITS.upload_bytes
+    if "Transfer-Encoding" in request.headers and "wsgi.input" in request.META:
+        # Django reads a chunked body as empty, which would look like a request with no fields.
+        body = request.META["wsgi.input"].read(limit + 1)
+        request._stream, request.META["CONTENT_LENGTH"] = io.BytesIO(body), str(len(body))  # type: ignore[attr-defined]
+    if int(request.META.get("CONTENT_LENGTH") or 0) > limit:
+        raise TooLarge(f"The request's body is larger than the limit of {limit:,} bytes.")
+
+
+def read_json(request: HttpRequest) -> Any:
+    """No body reads as an empty object."""
+    check_size(request)
+    if not (body := request.read()):
+        return {}
+    if request.content_type != "application/json":
+        raise UnsupportedMediaType("Send JSON, with the header `Content-Type: application/json`.")
+    try:
+        return parse_json(body)
+    except BadInput as error:
+        # The quick parser says only at which byte it met a lone surrogate or a number out of range.
+        with suppress(json.JSONDecodeError, UnicodeError, RecursionError, OverflowError):
+            check_json(json.loads(body, parse_int=float), "")
+        raise BadInput(f"The body cannot be read as JSON: {error.message}") from None
+
+
+def read_form(request: HttpRequest) -> QueryDict:
+    check_size(request)
+    if request.content_type != "multipart/form-data":
+        raise UnsupportedMediaType("Send the file as multipart/form-data, in the field `file`.")
+    return request.POST
+
+
+def read_parameters(parameters: QueryDict, kind: Any) -> Any:
+    """Only a list may be given more than once."""
+    data: dict[str, Any] = {}
+    for name, texts in parameters.lists():
+        for text in texts:
+            check_text(text, name)
+        if name in _list_fields(kind):
+            data[name] = texts
+        elif len(texts) > 1:
+            raise BadInput("is given more than once.", field=name)
+        else:
+            data[name] = texts[0]
+    return convert(data, kind, strict=False)
+
+
+@functools.cache
+def _list_fields(kind: Any) -> set[str]:
+    return {field.encode_name for field in structs.fields(kind) if get_origin(field.type) is list}
+
+
+@dataclass(frozen=True)
+class Precondition:
+    """The ETags under which a request may go ahead. Services test it under their lock."""
+
+    if_match: frozenset[str] | None
+    if_none_match: frozenset[str] | None
+
+    @classmethod
+    def of(cls, request: HttpRequest) -> "Precondition":
+        return cls(_etags(request.META.get("HTTP_IF_MATCH")), _etags(request.META.get("HTTP_IF_NONE_MATCH")))
+
+    def matches(self, etag: object) -> bool:
+        return self.if_match is None or not self.if_match.isdisjoint(("*", etag))
+
+    def is_held(self, etag: object) -> bool:
+        return self.if_none_match is not None and not self.if_none_match.isdisjoint(("*", etag))
+
+    def __contains__(self, etag: object) -> bool:
+        return self.matches(etag) and not self.is_held(etag)
+
+
+def _etags(header: str | None) -> frozenset[str] | None:
+    # A proxy that compresses responses marks their ETags weak.
+    return None if header is None else frozenset(tag.strip().removeprefix("W/").strip('"') for tag in header.split(","))

@@ -1,0 +1,79 @@
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+from msgspec import UNSET, Meta, Struct, UnsetType
+
+from contexts.api.access import READ
+from contexts.api.base import ApiView, Operation
+from contexts.api.shapes import Input
+from contexts.core.entry import Role
+from contexts.core.errors import BadInput
+from contexts.core.hits import Dropped
+from contexts.core.limits import LIMITS, check_json, check_text
+from contexts.services.minibanks import get_minibank
+from contexts.services.selecting import DEFAULT_BUDGET, try_selection
+
+
+class ScannedMessage(Struct):
+    content: str
+    role: Role = "user"
+
+
+class Select(Input, kw_only=True):
+    """Give `text`, or `messages` with the oldest first, or both: `text` is then the newest."""
+
+    text: str | UnsetType = UNSET
+    messages: list[str | ScannedMessage] | UnsetType = UNSET
+    max_tokens: Annotated[int, Meta(ge=0, le=10**9)] = DEFAULT_BUDGET
+    macros: Annotated[dict[str, str], Meta(description="Values for macros such as `{{user}}`.")] = {}
+    seed: Annotated[str, Meta(description="Decides the entries that fire by chance.")] = ""
+
+    def texts(self) -> list[str]:
+        if self.text is UNSET and self.messages is UNSET:
+            raise BadInput("is required, unless `messages` is given.", field="text")
+        texts = [message if isinstance(message, str) else message.content for message in self.messages or ()]
+        check_text("".join(texts), "messages", LIMITS.run_input_bytes)
+        return texts if self.text is UNSET else [*texts, check_text(self.text, "text", LIMITS.run_input_bytes)]
+
+
+class SelectedEntry(Struct):
+    key: str
+    value: str
+    tokens: int
+    reason: str
+    page: str | None
+    cut: bool
+
+
+class Selected(Struct):
+    """`text` is the lore as a prompt would hold it. Token counts are estimates."""
+
+    entries: list[SelectedEntry]
+    dropped: list[Dropped]
+    tokens: int
+    text: str
+
+
+class SelectBase(ApiView):
+    def select(self, pages: Sequence[str], body: Select) -> Selected:
+        macros, seed = check_json(body.macros, "macros"), check_text(body.seed, "seed")
+        fitted = try_selection(pages, body.texts(), body.max_tokens, actor=self.actor, macros=macros, seed=seed)
+        entries = [
+            SelectedEntry(sent.key, choice.value, sent.tokens, sent.reason, sent.page, sent.cut)
+            for sent, choice in zip(fitted.report.entries, fitted.selection.chosen, strict=True)
+        ]
+        return Selected(entries, fitted.report.dropped, fitted.selection.tokens, fitted.text)
+
+
+class SelectView(SelectBase):
+    @Operation(READ, Selected, body=Select)
+    def post(self, page: str, body: Select) -> Any:
+        """Find the lore that a text triggers, with reasons"""
+        return self.select([page], body)
+
+
+class MiniBankSelectView(SelectBase):
+    @Operation(READ, Selected, body=Select)
+    def post(self, name: str, body: Select) -> Any:
+        """Find the lore that a text triggers on all a MiniBank's pages"""
+        return self.select(get_minibank(name, actor=self.actor).pages, body)

@@ -1,0 +1,1 @@
+"""The REST API for models, pipelines, runs and schedules."""

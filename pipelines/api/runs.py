@@ -1,0 +1,176 @@
+import uuid
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from django.db.models import F
+from msgspec import UNSET, Meta, Struct, UnsetType, structs
+
+from contexts.api.access import Need
+from contexts.api.base import ApiView, Operation
+from contexts.api.paging import ListQuery, where_given
+from contexts.api.shapes import Input, fields_of, fields_of_model, list_of, output
+from contexts.core.errors import NotFound
+from contexts.core.writeback import WriteResult
+from pipelines import runs
+from pipelines.api.steps import Step, present_step
+from pipelines.engine.model import Usage
+from pipelines.models import Run
+from pipelines.services.pipelines import get_pipeline
+
+FIND = Need(("read", "run"), "pipelines.view_run")
+SEE_OTHERS = Need(("read",), "pipelines.view_run")
+SEE_PROMPTS = Need(("admin",), "pipelines.view_runstep")
+START = Need(("run",), "pipelines.add_run")
+CONTROL = Need(("run",), "pipelines.change_run")
+
+MAX_WAIT_SECONDS = 3600
+HEAVY = ("input", "output", "vars_json", "history_json", "writes_json", "called_versions", "page_prefixes")
+
+Moment = Annotated[datetime, Meta(tz=True)]
+
+
+class TouchedPage(Struct):
+    """`version` is what the run first pulled, if it pulled the page."""
+
+    key: str
+    version: int | None
+    written: bool
+
+
+class Wait(Struct):
+    """`run` is the one ahead in the line for the page. A limited key is not told."""
+
+    page: str
+    run: uuid.UUID | None
+
+
+COLUMNS = fields_of_model(Run, ["status", "started_by", "trial", "created_at", "due_at", "started_at", "finished_at"])
+SUMMARY = {"url": str, "id": uuid.UUID, "pipeline": str, "version": int, **COLUMNS, "error": str | None, "usage": Usage}
+WriteBody = output("Write", fields_of(WriteResult))
+RunSummary = output("RunSummary", SUMMARY)
+RunBody = output(
+    "Run",
+    {
+        **SUMMARY,
+        "input": str,
+        "vars": dict[str, Any],
+        "output": str | None,
+        "steps": list[Step],
+        "writes": list[WriteBody],  # type: ignore[valid-type]
+        "pages": list[TouchedPage],
+        "waiting_for": list[Wait],
+    },
+)
+
+
+class NewRun(Input, kw_only=True):
+    input: str = ""
+    vars: dict[str, Any] = {}
+
+
+class WaitQuery(Input, kw_only=True):
+    wait: Annotated[float, Meta(ge=0, le=MAX_WAIT_SECONDS, description="Seconds to wait for the run to end.")] = 0
+
+
+class PipelineRunQuery(ListQuery, kw_only=True):
+    status: Literal["queued", "running", "succeeded", "failed", "cancelled"] | UnsetType = UNSET
+    page: Annotated[str, Meta(description="It read or wrote this page.")] = ""
+    started_by: Annotated[str, Meta(description="Such as `key shop` or `schedule nightly`.")] = ""
+    since: Moment | UnsetType = UNSET
+    before: Moment | UnsetType = UNSET
+
+
+class RunQuery(PipelineRunQuery, kw_only=True):
+    pipeline: str = ""
+
+
+class RunBase(ApiView):
+    def find(self, run_id: uuid.UUID) -> Run:
+        run = runs.get_run(run_id, actor=self.actor)
+        if run.started_by != str(self.actor) and not self.caller.may(SEE_OTHERS):
+            raise NotFound(f"There is no run {str(run_id)!r}.")
+        return run
+
+    def summary(self, run: Run, version: int) -> dict[str, Any]:
+        return {
+            "url": self.url("runs", run.pk),
+            "id": run.pk,
+            "pipeline": run.pipeline_name,
+            "version": version,
+            "error": run.error or None,
+            "usage": run.usage,
+            **{name: getattr(run, name) for name in COLUMNS},
+        }
+
+    def present(self, run: Run, wait: float = 0) -> Any:
+        if wait and not run.is_finished:
+            version = run.version
+            run = runs.wait_for_run(run, wait)
+            run.version = version
+        prompts, limited = self.caller.may(SEE_PROMPTS), self.caller.is_limited
+        return RunBody(
+            **self.summary(run, run.version.number),
+            input=run.input,
+            vars=run.vars,
+            output=run.output,
+            steps=[present_step(record, prompts=prompts) for record in run.records] if run.attempt else [],
+            writes=[WriteBody(*structs.astuple(write)) for write in run.writes],
+            pages=[TouchedPage(*row) for row in run.pages.order_by("key").values_list("key", "version", "written")],
+            waiting_for=[Wait(page, None if limited else ahead) for page, ahead in runs.waiting_for(run).items()],
+        )
+
+    def list_runs(self, query: PipelineRunQuery, pipeline: str) -> Any:
+        rows = Run.objects.visible_to(self.actor).defer(*HEAVY).annotate(version_number=F("version__number"))
+        if not self.caller.may(SEE_OTHERS):
+            rows = rows.filter(started_by=str(self.actor))
+        rows = rows.filter(
+            **where_given(pipeline_name=pipeline, status=query.status, started_by=query.started_by),
+            **where_given(pages__key=query.page, created_at__gte=query.since, created_at__lt=query.before),
+        )
+        return self.listing(query, rows, "-id", lambda run: RunSummary(**self.summary(run, run.version_number)))
+
+
+class PipelineRunsView(RunBase):
+    @Operation(FIND, list_of(RunSummary), query=PipelineRunQuery)
+    def get(self, name: str, query: PipelineRunQuery) -> Any:
+        """List a pipeline's runs, newest first"""
+        return self.list_runs(query, get_pipeline(name, actor=self.actor).name)
+
+    @Operation(START, RunBody, 201, body=NewRun, query=WaitQuery, headers=("Idempotency-Key",))
+    def post(self, name: str, body: NewRun, query: WaitQuery) -> Any:
+        """Start a run
+        A repeat with the same `Idempotency-Key` gives the first run. Read `status`: a run that fails is still a 201.
+        """
+        key = self.request.headers.get("Idempotency-Key")
+        run = runs.start_run(name, body.input, body.vars, actor=self.actor, idempotency_key=key)
+        return self.created(self.present(run, query.wait))
+
+
+class RunsView(RunBase):
+    @Operation(FIND, list_of(RunSummary), query=RunQuery)
+    def get(self, query: RunQuery) -> Any:
+        """List runs, newest first
+        A key that is limited to some pages, or lacks `read`, sees only its own.
+        """
+        return self.list_runs(query, query.pipeline)
+
+
+class RunView(RunBase):
+    @Operation(FIND, RunBody, query=WaitQuery)
+    def get(self, id: uuid.UUID, query: WaitQuery) -> Any:
+        """Read a run, with its steps and writes"""
+        return self.present(self.find(id), query.wait)
+
+
+class CancelView(RunBase):
+    @Operation(CONTROL, RunBody)
+    def post(self, id: uuid.UUID) -> Any:
+        """Cancel a run, so that it writes nothing"""
+        return self.present(runs.cancel_run(self.find(id).pk, actor=self.actor))
+
+
+class RetryView(RunBase):
+    @Operation(CONTROL, RunBody, query=WaitQuery)
+    def post(self, id: uuid.UUID, query: WaitQuery) -> Any:
+        """Queue a failed or cancelled run again, keeping its finished steps"""
+        return self.present(runs.retry_run(self.find(id).pk, actor=self.actor), query.wait)

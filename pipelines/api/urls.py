@@ -1,0 +1,22 @@
+from django.urls import path
+
+from pipelines.api import definitions, models, runs, schedules
+
+PIPELINE = "pipelines/<tpipe_key:name>/"
+
+urlpatterns = [
+    path("pipelines/", definitions.PipelinesView.as_view(), name="tpipe-pipelines"),
+    path(PIPELINE, definitions.PipelineView.as_view()),
+    path(f"{PIPELINE}runs/", runs.PipelineRunsView.as_view()),
+    path(f"{PIPELINE}versions/", definitions.PipelineVersionsView.as_view()),
+    path(f"{PIPELINE}versions/<tpipe_number:version>/", definitions.PipelineVersionView.as_view()),
+    path("runs/", runs.RunsView.as_view(), name="tpipe-runs"),
+    path("runs/<uuid:id>/", runs.RunView.as_view()),
+    path("runs/<uuid:id>/cancel/", runs.CancelView.as_view()),
+    path("runs/<uuid:id>/retry/", runs.RetryView.as_view()),
+    path("models/", models.ModelsView.as_view(), name="tpipe-models"),
+    path("models/<tpipe_key:name>/", models.ModelView.as_view()),
+    path("schedules/", schedules.SchedulesView.as_view(), name="tpipe-schedules"),
+    path("schedules/<tpipe_key:name>/", schedules.ScheduleView.as_view()),
+    path("schedules/<tpipe_key:name>/run/", schedules.RunScheduleView.as_view()),
+]

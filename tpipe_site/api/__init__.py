@@ -1,0 +1,1 @@
+"""This site's side of the API: keys, throttles, routes and documentation."""

@@ -1,0 +1,51 @@
+from datetime import timedelta
+
+from django.contrib.auth.models import AnonymousUser
+from django.utils import timezone
+from rest_framework.authentication import BaseAuthentication
+from rest_framework.exceptions import AuthenticationFailed, Throttled
+from rest_framework.request import Request
+from rest_framework.throttling import BaseThrottle
+
+from tpipe_site.api.tallies import Allowance, address_of
+from tpipe_site.models import ApiKey, digest_of
+
+MINUTE = timedelta(minutes=1)
+BAD_KEYS_A_MINUTE = 60
+
+# Every request asks this, and building it with the ORM takes longer than running it.
+_COLUMNS = ", ".join(str(field.column) for field in ApiKey._meta.concrete_fields)
+_FIND = f"SELECT {_COLUMNS} FROM tpipe_site_apikey WHERE digest = %s"
+
+
+class KeyAuthentication(BaseAuthentication):
+    """`request.auth` is the key. It is looked up every time, so revoking it has effect at once."""
+
+    def authenticate(self, request: Request) -> tuple[AnonymousUser, ApiKey] | None:
+        scheme, _, secret = request.META.get("HTTP_AUTHORIZATION", "").strip().partition(" ")
+        if scheme.lower() != "bearer":
+            return None
+        key = next(iter(ApiKey.objects.raw(_FIND, [digest_of(secret.strip())])), None)
+        if key is None or key.state != "active":
+            # Only failures are counted and refused, so a flood of them never shuts out a good key.
+            wait = Allowance(BAD_KEYS_A_MINUTE, MINUTE, "bad keys", address_of(request._request)).spend()
+            if wait is not None:
+                raise Throttled(wait, "Too many requests with a bad API key.")
+            raise AuthenticationFailed(f"The API key is {key.state if key else 'not known'}.")
+        now = timezone.now()
+        if key.last_used_at is None or now - key.last_used_at > MINUTE:
+            ApiKey.objects.filter(pk=key.pk).update(last_used_at=now)
+        return AnonymousUser(), key
+
+    def authenticate_header(self, request: Request) -> str:
+        return "Bearer"
+
+
+class KeyRateLimit(BaseThrottle):
+    def allow_request(self, request: Request, view: object) -> bool:
+        key = request.auth
+        if isinstance(key, ApiKey) and key.rate_limit:
+            wait = Allowance(key.rate_limit, MINUTE, "requests", key.pk).spend()
+            if wait is not None:
+                raise Throttled(wait, f"This key may make {key.rate_limit:,} requests a minute.")
+        return True
