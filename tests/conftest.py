@@ -54,6 +54,21 @@ def quick_passwords(settings):
 
 
 @pytest.fixture
+def own_process_state():
+    """Forget the MEMORY_ONLY pages, metadata and hooks that the test leaves in this process."""
+    from contexts.bank import ContextBank
+    from contexts.core import MetadataBank
+    from pipelines.hooks import registry
+
+    hooks = dict(registry)
+    yield
+    ContextBank.clear_memory()
+    MetadataBank.clear()
+    registry.clear()
+    registry.update(hooks)
+
+
+@pytest.fixture
 def database_url(transactional_db):
     """A DATABASE_URL by which other processes reach this test's database."""
     database = connection.settings_dict

@@ -38,7 +38,6 @@ def load_documents(text: str) -> list[tuple[int, Any]]:
     try:
         return _Reader(text).documents()
     except yaml.MarkedYAMLError as error:
-        assert error.problem_mark is not None
         raise _fault(error.problem_mark, " ".join(filter(None, [error.problem, error.context]))) from None
     except yaml.reader.ReaderError as error:
         line = text.encode()[: error.position].count(b"\n") + 1
@@ -64,11 +63,8 @@ class _Reader:
         self._size = self._aliased = 0
 
     def documents(self) -> list[tuple[int, Any]]:
-        found = []
-        for event in self._events:
-            if isinstance(event, yaml.NodeEvent) and (data := self._value(event, 1)) is not None:
-                found.append((event.start_mark.line + 1, data))  # type: ignore[union-attr]
-        return found
+        roots: Iterable[Any] = (event for event in self._events if isinstance(event, yaml.NodeEvent))
+        return [(root.start_mark.line + 1, data) for root in roots if (data := self._value(root, 1)) is not None]
 
     def _value(self, event: Any, depth: int) -> Any:
         if isinstance(event, yaml.AliasEvent):

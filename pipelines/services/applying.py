@@ -8,7 +8,7 @@ from graphlib import TopologicalSorter
 from typing import Any
 
 from django.db import transaction
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from contexts.access import Actor
 from contexts.core.errors import BadInput, ContextError
@@ -18,13 +18,16 @@ from contexts.services.minibanks import save_minibank
 from contexts.services.pages import create_page
 from pipelines.definitions.compiler import Compiled
 from pipelines.definitions.files import dump_yaml
-from pipelines.models import LanguageModel, StoredPipeline
+from pipelines.models import LanguageModel, Schedule, StoredPipeline
 from pipelines.services.catalogue import StoredCatalogue
 from pipelines.services.documents import KINDS, Document
 from pipelines.services.models import MODEL_FIELDS, save_model
 from pipelines.services.pipelines import changing_definitions, save_pipeline
+from pipelines.services.schedules import SCHEDULE_FIELDS, ScheduleFields, save_schedule, schedule_fields
 
 Fields = dict[str, Any]
+
+_SCHEDULE_DEFAULTS = structs.asdict(ScheduleFields(name="", pipeline=""))
 
 
 @dataclass(frozen=True)
@@ -109,8 +112,8 @@ def _rows(model: Any, name: str | None) -> Any:
     return model.objects.order_by("name") if name is None else model.objects.filter(name=name)
 
 
-def _defaults(model: Any, names: Iterable[str]) -> Fields:
-    return {name: model._meta.get_field(name).get_default() for name in names}
+def _model_defaults() -> Fields:
+    return {field.name: field.get_default() for field in LanguageModel._meta.fields if field.name in MODEL_FIELDS}
 
 
 def _without(defaults: Fields, fields: Fields) -> Fields:
@@ -118,13 +121,11 @@ def _without(defaults: Fields, fields: Fields) -> Fields:
 
 
 def _models(name: str | None) -> Iterator[Fields]:
-    defaults = _defaults(LanguageModel, MODEL_FIELDS)
-    return (_without(defaults, fields) for fields in _rows(LanguageModel, name).values(*MODEL_FIELDS))
+    return (_without(_model_defaults(), fields) for fields in _rows(LanguageModel, name).values(*MODEL_FIELDS))
 
 
 def _store_model(document: Document, actor: Actor) -> None:
-    defaults = _defaults(LanguageModel, MODEL_FIELDS)
-    fields = defaults | document.fields
+    fields = _model_defaults() | document.fields
     row = _rows(LanguageModel, document.name).first()
     # Saving a model makes every worker compile its pipelines again.
     if row is None or fields != {name: getattr(row, name) for name in MODEL_FIELDS}:
@@ -148,7 +149,7 @@ def _store_page(document: Document, actor: Actor) -> None:
         create_page(document.name, fields, entries, actor=actor)
 
 
-class _MiniBank(Struct, forbid_unknown_fields=True):
+class MiniBankFields(Struct, forbid_unknown_fields=True):
     name: str
     pages: list[str]
 
@@ -158,7 +159,7 @@ def _minibanks(name: str | None) -> Iterator[Fields]:
 
 
 def _store_minibank(document: Document, actor: Actor) -> None:
-    save_minibank(document.name, convert(document.fields, _MiniBank).pages, actor=actor)
+    save_minibank(document.name, convert(document.fields, MiniBankFields).pages, actor=actor)
 
 
 def _pipelines(name: str | None) -> Iterator[Fields]:
@@ -166,11 +167,14 @@ def _pipelines(name: str | None) -> Iterator[Fields]:
 
 
 def _schedules(name: str | None) -> Iterator[Fields]:
-    return iter(())
+    for schedule in _rows(Schedule, name).select_related("pipeline"):
+        yield _without(_SCHEDULE_DEFAULTS, schedule_fields(schedule))
 
 
 def _store_schedule(document: Document, actor: Actor) -> None:
-    raise BadInput("schedules are not available.")
+    # Someone who paused a schedule had a reason, so only a document that speaks of `paused` changes that.
+    unset = {name: None for name in SCHEDULE_FIELDS if name != "paused"}
+    save_schedule(unset | document.fields, _rows(Schedule, document.name).first(), actor=actor)
 
 
 _KINDS: dict[str, tuple[Callable[[str | None], Iterator[Fields]], Callable[[Document, Actor], object]]] = {
