@@ -1,0 +1,223 @@
+"""This product, with its default settings, beside LangGraph and DBOS on the same Postgres, taking turns."""
+
+import itertools
+import os
+import random
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from typing import Any
+from urllib.parse import urlencode
+
+import psutil
+
+from benchmarks.harness import ROOT, heading, milliseconds, report, throwaway_site
+
+throwaway_site()
+
+from django.db import connection
+
+from benchmarks.books import Book
+from benchmarks.peers import Peer
+from contexts.access import PYTHON
+from contexts.bank import ContextBank
+from contexts.services.pages import create_page
+from contexts.storage.connection import query
+from pipelines.models import Run
+from pipelines.runs import run_here, start_run, wait_for_run
+from pipelines.services.pipelines import save_pipeline
+
+STEPS = 10
+Timed = Callable[[], float]
+numbers = itertools.count()
+
+
+def medians(rounds: int, *contenders: Timed) -> list[float]:
+    samples = [[measure() for measure in contenders] for _ in range(rounds + 2)][2:]
+    return [statistics.median(column) for column in zip(*samples, strict=True)]
+
+
+def faster(what: str, ours: float, peer: float, target: float) -> None:
+    figure = f"{ours:,.3g} ms against {peer:,.3g} ms: {peer / ours:,.1f}x"
+    report(what, figure, f"{target:g}x", peer / ours >= target)
+
+
+def peer_database(name: str) -> str:
+    query(f"CREATE DATABASE {name}")
+    ours = connection.settings_dict
+    return f"postgresql://{ours['USER']}@/{name}?{urlencode({'host': ours['HOST'], 'port': ours['PORT']})}"
+
+
+def store_steps(name: str, step: Callable[[int], dict[str, Any]], **definition: Any) -> None:
+    # `preview` answers with its prompt, and a hook keeps the next step's input from growing by it.
+    steps = [{"name": f"step{number}", "model": "preview", **step(number)} for number in range(STEPS)]
+    save_pipeline({"name": name, "steps": steps, **definition}, actor=PYTHON)
+
+
+def run(name: str, text: str) -> float:
+    started = time.perf_counter()
+    done = run_here(start_run(name, text, wake=False))
+    assert done.status == "succeeded", done.error
+    return (time.perf_counter() - started) * 1000
+
+
+def wal_bytes(work: Callable[[], object]) -> float:
+    ((before,),) = query("SELECT pg_current_wal_insert_lsn()::text")
+    work()
+    return float(query("SELECT pg_current_wal_insert_lsn() - %(before)s::pg_lsn", {"before": before})[0][0])
+
+
+def pages(langgraph: Peer) -> None:
+    heading("A page of 10,000 entries, against LangGraph's PostgresStore")
+    entries = Book(10_000).entries
+    langgraph.call("take_entries", entries)
+    times = medians(
+        5,
+        lambda: milliseconds(lambda: create_page(f"load{next(numbers)}", {}, entries, actor=PYTHON)),
+        lambda: langgraph.call("load", f"load{next(numbers)}")[0],
+    )
+    faster("Load, history included", *times, 1)
+    create_page("cached", {}, entries, actor=PYTHON)
+    create_page("disk", {"storage_mode": "DISK_ONLY"}, entries, actor=PYTHON)
+    langgraph.call("load", "read")
+    cached, disk, peer = medians(
+        11,
+        lambda: milliseconds(lambda: ContextBank.get_context_from_bank("cached")),
+        lambda: milliseconds(lambda: ContextBank.get_context_from_bank("disk")),
+        lambda: langgraph.call("read", "read")[0],
+    )
+    faster("Read, cached", cached, peer, 100)
+    faster("Read, DISK_ONLY", disk, peer, 1)
+
+
+def steps(langgraph: Peer, dbos: Peer) -> None:
+    heading("One durable step: a whole ten-step run, divided by ten")
+    book = Book(100)
+    times = medians(150, lambda: run("echo", book.text(0, 400)), lambda: dbos.call("ten_steps", book.text(0, 400))[0])
+    faster("400-byte output, against DBOS", times[0] / STEPS, times[1] / STEPS, 2)
+    for size in (10_000, 100_000):
+        page_step(langgraph, size)
+
+
+def page_step(langgraph: Peer, size: int) -> None:
+    book, page = Book(size), f"world{size}"
+    create_page(page, {}, book.entries, actor=PYTHON)
+    langgraph.call("take_entries", book.entries)
+    langgraph.call("load", page)
+    query("ANALYZE")
+
+    def step(number: int) -> dict[str, Any]:
+        save = {"use": "save_lore", "key": f"note{number}", "value": "{{ input }}"}
+        hooks = {"transform": [save, {"use": "set_text", "text": "{{ input }}"}]}
+        return {"page_keys": [page], "hooks": hooks, "context_budget": 250}
+
+    store_steps(page, step, write_back={"pages": [page]})
+    contenders = lambda: run(page, book.text(1, 400)), lambda: langgraph.call("run_graph", page, book.text(1, 400))[0]
+    ours, peer = medians(100, *contenders)
+    faster(f"Reads {size:,} entries and saves one, against LangGraph", ours / STEPS, peer / STEPS, 2)
+    ours, peer = medians(20, lambda: wal_bytes(contenders[0]), lambda: wal_bytes(contenders[1]))
+    report("  its write-ahead log", f"{ours / STEPS:,.0f} bytes against {peer / STEPS:,.0f}", "less", ours < peer)
+
+
+@contextmanager
+def celery(*arguments: str) -> Iterator[psutil.Popen]:
+    process = psutil.Popen([sys.executable, "-m", "celery", "-q", "-A", "tpipe_site", *arguments], cwd=ROOT)
+    try:
+        yield process
+    finally:
+        process.terminate()
+        process.wait()
+
+
+def runs_a_second(count: int, text: str) -> float:
+    started = time.time()
+    runs = [start_run("echo", text) for _ in range(count)]
+    wait_for_run(runs[-1], 600)
+    while Run.objects.unfinished().exists():
+        time.sleep(0.02)
+    ends = Run.objects.filter(pk__in=[one.pk for one in runs], status="succeeded").values_list("finished_at", flat=True)
+    assert len(ends) == count
+    return count / (max(ends).timestamp() - started)
+
+
+def enqueue_to_start() -> float:
+    time.sleep(random.uniform(0.02, 0.1))
+    started = time.time()
+    return (wait_for_run(start_run("echo"), 60).started_at.timestamp() - started) * 1000
+
+
+def cpu_seconds(processes: list[psutil.Process]) -> float:
+    return sum(sum(process.cpu_times()[:2]) for process in processes)
+
+
+def queue(dbos: Peer) -> None:
+    heading("The queue, with one worker process, against DBOS")
+    text = Book(100).text(0, 400)
+    with celery("worker") as worker, celery("beat") as beat:
+        wait_for_run(start_run("echo"), 60)
+        server = psutil.Process(query("SELECT pg_backend_pid()")[0][0]).parent()
+        time.sleep(3)
+        ours = [worker, beat, *(one for one in server.children() if "peer_" not in " ".join(one.cmdline()))]
+        before = cpu_seconds(ours)
+        time.sleep(20)
+        idle = (cpu_seconds(ours) - before) / 20 * 100
+        report("Idle CPU of worker, beat and Postgres", f"{idle:.2f}% of one core", "under 1%", idle < 1)
+
+        ours_ms, default, polling = medians(
+            15, enqueue_to_start, *(lambda every=every: dbos.call("enqueue_to_start", every)[1] for every in (1, 0.01))
+        )
+        figure = f"{ours_ms:.1f} ms against {default:.0f} ({polling:.0f} polling at 10 ms)"
+        report("Enqueue to start", figure, "under 25 ms", ours_ms < 25)
+
+        settings = (lambda cap=cap: dbos.call("runs_a_second", 300, text, cap)[1] for cap in (4, 16, None))
+        rate, *peer_rates = medians(2, lambda: runs_a_second(300, text), *settings)
+        ratio = rate / max(peer_rates)
+        report(
+            "Queued ten-step runs a second", f"{rate:.0f} against {max(peer_rates):.0f}: {ratio:.1f}x", "2x", ratio >= 2
+        )
+
+
+COUNT_UP = """
+import django; django.setup()
+from contexts.bank import ContextBank
+for _ in range(200):
+    with ContextBank.edit("counter") as page:
+        entry = page.find_lore_book_entry("n")
+        page.add_lore_book_entry("n", str(int(entry.value if entry else 0) + 1))
+"""
+
+
+def lost_updates(url: str) -> None:
+    heading("4 processes each read and update one entry 200 times")
+    for process in [subprocess.Popen([sys.executable, "-c", COUNT_UP], cwd=ROOT, env=os.environ) for _ in range(4)]:
+        process.wait()
+    peers = [Peer(url) for _ in range(4)]
+    for name, *arguments in (["count_up", 0], ["count_up", 200]):
+        [peer.send(name, *arguments) for peer in peers]
+        [peer.receive() for peer in peers]
+    ours = 800 - int(ContextBank.get_context_from_bank("counter").lore_book_keys["n"].value)
+    report("Updates lost", f"{ours} against PostgresStore's {800 - peers[0].call('counted')[1]}", "none", ours == 0)
+    [peer.close() for peer in peers]
+
+
+def main(*only: str) -> None:
+    store_steps("echo", lambda number: {})
+    url = peer_database("peer_langgraph")
+    with closing(Peer(url)) as langgraph, closing(Peer(peer_database("peer_dbos"))) as dbos:
+        langgraph.call("set_up")
+        dbos.call("launch")
+        parts = {
+            "pages": lambda: pages(langgraph),
+            "steps": lambda: steps(langgraph, dbos),
+            "updates": lambda: lost_updates(url),
+            "queue": lambda: queue(dbos),
+        }
+        for name in only or parts:
+            parts[name]()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
