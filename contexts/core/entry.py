@@ -13,6 +13,14 @@ from contexts.core.limits import LIMITS, check_json, check_key, check_text, conv
 Recall = Literal["triggered", "all", "search"]
 Role = Literal["user", "assistant", "system", "developer", "agent"]
 SecondaryLogic = Literal["and_any", "and_all", "not_any", "not_all"]
+# fmt: off
+Language = Literal[
+    "arabic", "armenian", "basque", "catalan", "chinese", "czech", "danish", "dutch", "english", "estonian", "finnish",
+    "french", "german", "greek", "hindi", "hungarian", "indonesian", "irish", "italian", "japanese", "korean",
+    "lithuanian", "nepali", "norwegian", "persian", "polish", "portuguese", "romanian", "russian", "serbian", "spanish",
+    "swedish", "tamil", "thai", "turkish", "yiddish", "none",
+]
+# fmt: on
 Weight = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 Count = Annotated[int, Meta(ge=0, le=2**31 - 1)]
 
@@ -113,7 +121,7 @@ class PageSettings(Struct, frozen=True, omit_defaults=True, forbid_unknown_field
     """How a page offers its lore to a prompt. `scan_depth` counts messages, the newest included."""
 
     recall: Recall = "all"
-    language: str = "english"
+    language: Language = "english"
     whole_words: bool = False
     case_sensitive: bool = False
     recursive: bool = False

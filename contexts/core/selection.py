@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import zip_longest
 
 from msgspec import Struct
 
@@ -72,6 +73,8 @@ class Selection:
         firings = [Firing(book, scan) for book in books]
         for book, hit in _interleaved([firing.fired for firing in firings], rank):
             self._offer(book, hit)
+        for book, hit in _taking_turns([self._searched(book, firing) for book, firing in enumerate(firings)]):
+            self._offer(book, hit)
         self._fill(_interleaved([self._recalled(book, firing) for book, firing in enumerate(firings)], _recall_rank))
         for choice in self.chosen:
             if choice.cut:
@@ -84,12 +87,20 @@ class Selection:
     def tokens(self) -> int:
         return self._budget - self._left
 
+    def _searched(self, book: int, firing: Firing) -> Iterator[Hit]:
+        if any(tier.origin.settings.recall == "search" for tier in firing.entries.tiers):
+            # Imported late, since it loads numpy and most processes never search.
+            from contexts.core.search import search
+
+            yield from self._undecided(book, firing, search(firing.entries, firing.scan.messages(1)[0].text))
+
     def _recalled(self, book: int, firing: Firing) -> Iterator[Hit]:
-        tiers = [tier for tier in firing.entries.tiers if tier.origin.settings.recall == "all"]
-        if tiers:
-            decided = {hit.entry.key for hit in firing.fired} | {dropped.key for dropped in firing.blocked}
-            hits = _in_weight_order(firing.entries, tiers, newest_first=True)
-            yield from _eligible(firing, self._taken[book], (hit for hit in hits if hit.entry.key not in decided))
+        if tiers := [tier for tier in firing.entries.tiers if tier.origin.settings.recall == "all"]:
+            yield from self._undecided(book, firing, _in_weight_order(firing.entries, tiers, newest_first=True))
+
+    def _undecided(self, book: int, firing: Firing, hits: Iterable[Hit]) -> Iterator[Hit]:
+        decided = {hit.entry.key for hit in firing.fired} | {dropped.key for dropped in firing.blocked}
+        return _eligible(firing, self._taken[book], (hit for hit in hits if hit.entry.key not in decided))
 
     def _fill(self, hits: Iterable[tuple[int, Hit]]) -> None:
         misfits = 0
@@ -144,6 +155,11 @@ def _interleaved(books: Sequence[Iterable[Hit]], order: Callable[[Hit], tuple[in
         return ((book, hit) for hit in hits)
 
     return heapq.merge(*map(numbered, range(len(books)), books), key=lambda pair: order(pair[1])[:-1])
+
+
+def _taking_turns(books: Sequence[Iterable[Hit]]) -> Iterator[tuple[int, Hit]]:
+    """Each book's best, then each one's second best, and so on: scores mean nothing across books."""
+    return ((book, hit) for row in zip_longest(*books) for book, hit in enumerate(row) if hit)
 
 
 def _in_weight_order(entries: Shelf[LoreEntry], tiers: list[Tier[LoreEntry]], *, newest_first: bool) -> Iterator[Hit]:

@@ -12,12 +12,13 @@ from contexts.core.entry import LoreEntry
 PATTERN_SECONDS = 0.05
 MAX_REPEATS = 10_000
 
-_UNSPACED = "".join(
+_SCRIPTS = "".join(
     rf"\p{{scx={script}}}"
     for script in ("Han", "Hiragana", "Katakana", "Hangul", "Thai", "Lao", "Khmer", "Myanmar", "Tibetan")
 )
 # These scripts put no space between words, or between a word and its particles, so any place may be a boundary.
-_is_unspaced = regex.compile(rf"[[{_UNSPACED}]--\p{{sc=Inherited}}--\p{{Latin}}]", regex.V1).match
+UNSPACED = rf"[[{_SCRIPTS}]&&\w--\p{{sc=Inherited}}--\p{{Latin}}]"
+_is_unspaced = regex.compile(UNSPACED, regex.V1).match
 _is_word = regex.compile(r"\w").match
 _SLASHED = regex.compile(r"/(?P<body>(?:[^/\\]|\\.)+)/(?P<flags>[gimsuy]*)", regex.DOTALL)
 _PATTERN_SIGNS = frozenset("\\^$*+?()[]{}|")

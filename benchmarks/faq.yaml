@@ -1,0 +1,54 @@
+# A made-up bicycle shop's FAQ. The questions and their right answers were written and labelled by a language model.
+# Each entry is: key, aliases, value, then rewordings that a customer might type.
+entries:
+  - [Returning an item, [return, send back], "Unused items can be returned within 30 days of delivery. Print a prepaid label from your order page and drop the parcel at any post office.", ["The jacket isn't what I hoped for, can it go back to you?", "how many days do I have before I'm stuck with something I ordered", "Where do I get the label for posting an unwanted parcel?"]]
+  - [Refund timing, [refund, money back], "Refunds go to the original payment card within five working days of the parcel reaching our warehouse.", ["You got my parcel a week ago and my card still hasn't been credited", "When will I be refunded?", "how long until I'm reimbursed"]]
+  - [Exchanging sizes, [exchange], "We swap clothing and shoes for another size free of charge, once per order. Choose the new size on the order page.", ["These shoes are too tight, I need the next size up", "Could I swap this jersey for a medium?", "gloves don't fit"]]
+  - [Delivery times, [shipping time], "Accessories arrive in two to three working days. Complete bicycles are built to order and are delivered in about ten days.", ["If I order a helmet today when will it arrive?", "How long does delivering a whole bicycle take", "will it get here before the weekend"]]
+  - [Delivery cost, [postage, shipping cost], "Delivery is free on orders over 50 euros. Below that it costs 4.90. Bicycles always ship free.", ["What do you charge to ship a small order?", "is there a minimum spend for free delivery", "Why was 4.90 added at checkout?"]]
+  - [International orders, [abroad], "We ship to the European Union, Norway, Switzerland and the United Kingdom. Customs duties outside the Union are paid by the recipient.", ["Can you send things to Norway?", "Who pays the import duty?", "I live in Canada, do you ship overseas"]]
+  - [Tracking a parcel, [tracking], "The dispatch email holds a link that tracks your parcel. It starts to work once the courier has scanned the box.", ["Where is my package right now?", "the courier link shows nothing", "How can I follow my parcel on its way"]]
+  - [Damaged on arrival, [damaged], "Photograph the box and the broken or scratched item within 48 hours and upload the pictures. We send a replacement at once.", ["My mudguard came out of the box snapped in two", "there's a big scratch on the frame I just unpacked", "The lamp arrived broken"]]
+  - [Missing parts, [missing], "If a part or an item is not in the box, check the packing slip, as large orders come in several parcels. Then tell us what is absent.", ["Only half of my order was in the box", "no pedals came with the bike", "The packing slip lists three things but I got two"]]
+  - [Cancelling an order, [cancel], "An order can be cancelled on its page until it is dispatched. After that, refuse the parcel or return it.", ["I changed my mind, please stop my order before it's sent", "ordered twice by mistake", "Is cancellation possible after dispatch?"]]
+  - [Changing the address, [new address], "The delivery address can be edited until dispatch. Afterwards the courier can redirect the parcel to a pickup point.", ["I typed the wrong street name at checkout", "I'm moving house next week, can the parcel be redirected?", "need to edit where my order goes"]]
+  - [Payment methods, [pay], "We accept Visa, Mastercard, PayPal and bank transfer. We do not take cash on delivery or cheques.", ["Do you take PayPal?", "which cards are accepted", "Can I hand the driver cash?"]]
+  - [Instalments, [finance], "Purchases over 300 euros can be split into twelve monthly instalments with no interest, after a credit check.", ["Can I spread the price over a year?", "is there a monthly plan for expensive bikes", "What interest do you charge?"]]
+  - [Declined card, [declined], "A payment usually fails because the bank's confirmation step timed out. Try again with your banking app open, or use another card.", ["My payment keeps failing", "checkout rejects my Visa every time", "The bank confirmation never finishes"]]
+  - [Invoices, [invoice, receipt], "Download a VAT invoice as a PDF from the order page. Add a company name and tax number before you pay.", ["My accountant needs a document showing VAT", "Can the bill be made out to my company?", "where's the PDF proof of purchase"]]
+  - [Discount codes, [voucher, coupon], "Enter one code per order in the basket. Codes do not apply to sale items or gift cards, and cannot be added afterwards.", ["My promo code is not being accepted", "forgot to enter my discount before paying", "can two codes be combined"]]
+  - [Gift cards, [gift card], "Gift cards from 20 to 500 euros are sent by email and are valid for three years.", ["I'd like to give my brother store credit for his birthday", "When does a present card expire?", "do you sell gift certificates"]]
+  - [Forgotten password, [password], "Choose Forgotten on the sign-in page and we email a reset link that is good for one hour.", ["I can't sign in to my account", "locked out, how do I reset it", "the reset link has expired"]]
+  - [Deleting an account, [delete account], "Erase your account and personal data under Privacy. Invoices are kept for ten years, as the law requires.", ["Please erase everything you know about me", "I want my personal data removed", "how do I close my account for good"]]
+  - [Newsletter, [unsubscribe], "Every marketing email has a link at the bottom that stops them. Order messages are still sent.", ["Stop sending me marketing emails", "too many adverts in my inbox from you", "how do I get off the mailing list"]]
+  - [Frame warranty, [warranty, guarantee], "Frames are covered against cracks and manufacturing faults for ten years, and components for two. Crashes and wear are excluded.", ["I found a crack near the seat post after three years", "Is a faulty derailleur covered after 18 months?", "does crash damage count as a fault"]]
+  - [Choosing a frame size, [frame size], "Measure your height and inside leg and use the chart on each bicycle's page. Between two sizes, take the smaller.", ["I'm 182 cm tall, which frame fits?", "should I go smaller or larger if I'm between two", "how do I measure myself for a bicycle"]]
+  - [Assembling a new bicycle, [assembly], "Bicycles come almost built. Straighten the handlebar and fit the pedals and front wheel with the included tools, in about 20 minutes.", ["Do I have to build the bike myself?", "what tools do I need to put it together", "The handlebar is turned sideways in the box"]]
+  - [Battery range, [range], "Our electric bicycles cover 60 to 110 kilometres on one charge. Hills, cold and headwind shorten that.", ["How far can the e-bike go?", "why do I get fewer kilometres in the cold", "distance on a single charge"]]
+  - [Charging the battery, [charger], "A full charge takes four hours from a household socket. Store the battery indoors, half charged, over winter.", ["How many hours does it need to be plugged in?", "what should I do with the battery during winter", "can I use a normal wall socket"]]
+  - [Tyre pressure, [psi], "Inflate road tyres to 6 bar, gravel tyres to 3 and mountain tyres to 2. The limit is printed on the sidewall.", ["How hard should I pump up my gravel tyres?", "how much air goes in the wheels", "What's the maximum I can inflate to?"]]
+  - [Squeaking brakes, [brakes], "New disc pads squeal until they are bedded in by twenty firm stops. Keep oil off the rotors.", ["There is a horrible squealing when I stop", "got oil on the rotor and now it's noisy", "disc pads are loud"]]
+  - [Workshop servicing, [service, repair], "The first check-up is free within three months. Book a mechanic online; a yearly tune-up costs 69 euros.", ["Can one of your mechanics look at my gears?", "how much is a tune-up", "I'd like to book the free check"]]
+  - [Test rides, [test ride], "Try any bicycle for an hour from our showroom. Bring identification, and reserve a day ahead.", ["Can I try one before buying?", "what do I need to bring to take a bike for a spin", "I want to ride it first"]]
+  - [Opening hours, [open], "The showroom opens from 10 to 19 on weekdays and until 16 on Saturday. It is closed on Sundays and public holidays.", ["What time do you close on Saturday?", "is anybody there on a Sunday", "when can I visit the showroom"]]
+unrelated:
+  - What is the capital of Peru?
+  - Write me a poem about the sea.
+  - Who won the football last night?
+  - How do I bake sourdough bread?
+  - Explain quantum entanglement simply.
+  - My cat keeps sneezing, is she ill?
+  - Translate good morning into Finnish.
+  - Recommend a film for a rainy evening.
+  - Hello!
+  - Thanks, that is all.
+  - What is the square root of 1764?
+  - Tell me a joke about penguins.
+  - Which planet has the most moons?
+  - How do I learn to play the violin?
+  - Is coffee bad for my teeth?
+  - What time does the sun set in Lisbon in December?
+  - How many years did the Roman empire last?
+  - Can you help me write a cover letter for a nursing job?
+  - What is a good name for a new puppy?
+  - Should I take an umbrella to the concert tomorrow?
