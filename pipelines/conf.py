@@ -11,6 +11,10 @@ def worker_slots() -> int:
     return int(getattr(settings, "TPIPE_WORKER_SLOTS", 64))
 
 
+def drain_seconds() -> float:
+    return float(getattr(settings, "TPIPE_DRAIN_SECONDS", 25))
+
+
 def run_retention_days() -> float | None:
     return getattr(settings, "TPIPE_RUN_RETENTION_DAYS", 30)
 

@@ -4,9 +4,10 @@ from typing import Any
 
 from celery import shared_task, signals
 
+from contexts.storage.connection import borrowed_connection
 from pipelines.conf import worker_slots
 from pipelines.runs import retention
-from pipelines.runs.queue import sweep
+from pipelines.runs.sweeping import sweep
 from pipelines.runs.waking import WORK_TASK
 from pipelines.runs.worker import this_worker
 from pipelines.schedules.firing import fire_due
@@ -14,37 +15,39 @@ from pipelines.schedules.firing import fire_due
 
 @shared_task(name=WORK_TASK, ignore_result=True)
 def work() -> None:
-    this_worker.work()
+    this_worker.wake()
 
 
 @shared_task(ignore_result=True)
 def tick() -> None:
-    sweep()
-    fire_due()
+    with borrowed_connection():
+        sweep()
+        fire_due()
 
 
 @shared_task(ignore_result=True)
 def prune() -> None:
-    retention.prune()
+    with borrowed_connection():
+        retention.prune()
 
 
 @signals.worker_init.connect
 def _size_slots(sender: Any, **_: Any) -> None:
-    # Threads are left over for the tick, however few the worker was started with.
-    threads = sender.concurrency or 1
-    this_worker.slots = min(worker_slots(), max(threads - (2 if threads > 4 else 1), 1))
+    # A worker that was given a low concurrency is meant to do little at once.
+    this_worker.slots = min(worker_slots(), sender.concurrency or worker_slots())
 
 
 @signals.worker_ready.connect
 def _start_serving(**_: Any) -> None:
-    this_worker.serve()
+    this_worker.wake()
 
 
 @signals.worker_shutting_down.connect
 def _drain(**_: Any) -> None:
-    this_worker.draining.set()
+    this_worker.drain()
 
 
 @signals.worker_shutdown.connect
+@signals.worker_process_shutdown.connect
 def _retire(**_: Any) -> None:
     this_worker.retire()

@@ -27,7 +27,8 @@ def new_run_id() -> uuid.UUID:
 
 class RunQuerySet(models.QuerySet["Run"]):
     def unfinished(self) -> "RunQuerySet":
-        return self.filter(status__in=(Run.Status.QUEUED, Run.Status.RUNNING))
+        # Not `IN`, for which Postgres would not combine the two partial indexes.
+        return self.filter(Q(status=Run.Status.QUEUED) | Q(status=Run.Status.RUNNING))
 
     def visible_to(self, actor: Actor) -> "RunQuerySet":
         """An actor with limits sees only the runs that it started, since any other may quote a page beyond them."""
@@ -73,13 +74,14 @@ class Run(models.Model):
     for_page_version = models.BigIntegerField(null=True)
 
     status = models.CharField(max_length=20, choices=Status, default=Status.QUEUED)
+    # Set while it is queued far back in a line for a page, so that claims pass it by.
+    parked = models.BooleanField(default=False)
     # Raised by every claim. Whatever a worker writes is conditional on the attempt that it claimed.
     attempt = models.IntegerField(default=0)
     # How many workers have been lost while holding it, since it last finished a step.
     losses = models.IntegerField(default=0)
     lease_until = models.DateTimeField(null=True)
     timeout = models.FloatField()
-    deadline = models.DateTimeField(null=True)
 
     output = models.TextField(null=True)  # noqa: DJ001 - an empty output is not the same as none
     error = models.TextField(blank=True)
@@ -104,8 +106,14 @@ class Run(models.Model):
             ),
         )
         indexes = (
-            models.Index(fields=["priority", "queued_at", "id"], condition=Q(status="queued"), name="run_queue"),
-            models.Index(fields=["status", "id"], condition=~Q(status="succeeded"), name="run_by_status"),
+            models.Index(
+                fields=["parked", "priority", "queued_at", "id"], condition=Q(status="queued"), name="run_queue"
+            ),
+            models.Index(
+                fields=["status", "id"],
+                condition=Q(status__in=["running", "failed", "cancelled"]),
+                name="run_by_status",
+            ),
             models.Index(fields=["pipeline_name", "id"], name="run_by_pipeline"),
             models.Index(fields=["created_at"], name="run_by_age"),
             models.Index(fields=["firing", "status"], condition=Q(firing__isnull=False), name="run_by_firing"),
@@ -193,7 +201,7 @@ class Turn(models.Model):
 
     class Meta:
         constraints = (models.UniqueConstraint(fields=["key"], condition=Q(held=True), name="one_holder_per_page"),)
-        indexes = (models.Index(fields=["key", "queued_at", "run"], condition=Q(live=True), name="line_for_page"),)
+        indexes = (models.Index(fields=["key", "live", "queued_at", "run"], name="line_for_page"),)
 
     def __str__(self) -> str:
         return self.key

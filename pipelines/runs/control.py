@@ -11,10 +11,10 @@ from contexts.core.writeback import NOTHING_WRITTEN
 from contexts.storage.connection import borrowed_connection, query
 from pipelines.engine import Pipe
 from pipelines.engine.execution import inside
-from pipelines.models import Run
+from pipelines.models import Run, Turn
 from pipelines.runs.ending import end_run
 from pipelines.runs.queue import BLOCKERS
-from pipelines.runs.starting import join_lines, turn_keys
+from pipelines.runs.starting import turn_keys
 from pipelines.runs.waking import wake_workers
 from pipelines.services.catalogue import StoredCatalogue
 
@@ -42,11 +42,11 @@ def cancel_run(run_id: uuid.UUID | str, *, actor: Actor | None = None) -> Run:
     """It writes nothing from this moment, though a call in flight may take a second to be dropped."""
     actor = actor or current_actor.get()
     run = get_run(run_id, actor=actor)
-    freed = end_run(run.pk, Run.Status.CANCELLED, error=f"Cancelled by {actor}.")
+    end_run(run.pk, Run.Status.CANCELLED, error=f"Cancelled by {actor}.")
     run.refresh_from_db()
     if run.status != Run.Status.CANCELLED:
         raise Conflict(f"The run has already {run.status}.")
-    wake_workers(freed or 0)
+    wake_workers()
     return run
 
 
@@ -54,16 +54,17 @@ def cancel_run(run_id: uuid.UUID | str, *, actor: Actor | None = None) -> Run:
 @transaction.atomic
 def retry_run(run_id: uuid.UUID | str, *, actor: Actor | None = None) -> Run:
     """Queue a failed or cancelled run again. Steps that finished are not run again."""
-    run = Run.objects.select_for_update().get(pk=get_run(run_id, actor=actor).pk)
+    run = Run.objects.select_for_update(no_key=True).get(pk=get_run(run_id, actor=actor).pk)
     if run.status not in (Run.Status.FAILED, Run.Status.CANCELLED):
         raise Conflict(f"Only a failed or cancelled run can be retried, and this one is {run.status}.")
     turns = turn_keys(run, StoredCatalogue(run.called_versions).compile(run.version.definition))
     _discard_what_led_to_failure(run)
     Run.objects.filter(pk=run.pk).update(
-        status=Run.Status.QUEUED, error="", losses=0, deadline=None, finished_at=None, queued_at=Now()
+        status=Run.Status.QUEUED, error="", losses=0, finished_at=None, queued_at=Now()
     )
     run.refresh_from_db()
-    join_lines([(run, turns)])
+    live = run.priority == Run.Priority.LIVE
+    Turn.objects.bulk_create(Turn(run=run, key=key, live=live, queued_at=run.queued_at) for key in turns)
     wake_workers()
     return run
 

@@ -9,7 +9,8 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import msgspec
-from django.db import InterfaceError, OperationalError, connection, connections, transaction
+from django.db import Error as DatabaseError
+from django.db import InterfaceError, OperationalError, connection, connections
 
 from contexts.core.limits import check_json, make_storable
 from contexts.core.snapshot import Snapshot
@@ -28,8 +29,9 @@ from pipelines.engine.records import Outcome, StepRecord
 from pipelines.models import ModelSlot, Run
 from pipelines.providers.secrets import scrub
 from pipelines.runs.ending import SET_USAGE, end_run
+from pipelines.runs.leases import leased_transaction
 from pipelines.runs.starting import run_info
-from pipelines.runs.waking import wake_workers
+from pipelines.schedules.marks import mark_done
 
 log = logging.getLogger(__name__)
 
@@ -40,9 +42,11 @@ OUTAGE_POLL_SECONDS = 0.25
 SLOT_POLL_SECONDS = 0.1
 
 _HELD = "id = %(run)s::uuid AND attempt = %(attempt)s::int AND status = 'running'"
+_CONFIRM = f"SELECT id FROM pipelines_run WHERE {_HELD}"
 _CHECKPOINT = f"""
     WITH run AS (
-        UPDATE pipelines_run SET losses = 0, {SET_USAGE} WHERE {_HELD} RETURNING id, attempt
+        UPDATE pipelines_run SET losses = CASE WHEN %(reusable)s::boolean THEN 0 ELSE losses END, {SET_USAGE}
+        WHERE {_HELD} RETURNING id, attempt
     ), step AS (
         INSERT INTO pipelines_runstep (run_id, attempt, path, visit, reusable, record_json)
         SELECT id, attempt, %(path)s, %(visit)s::int, %(reusable)s::boolean, %(record)s FROM run ON CONFLICT DO NOTHING
@@ -73,12 +77,23 @@ _TAKE_SLOT = """
 """
 
 
+def is_outage(error: BaseException) -> bool:
+    """Whether the same statements may well succeed on a new connection."""
+    state = getattr(error.__cause__, "sqlstate", None) or ""
+    ended_for_idling, too_big = state == "25P03", state.startswith("54")
+    return ended_for_idling or (isinstance(error, OperationalError | InterfaceError) and not too_big)
+
+
 class DurableHost(Host):
-    def __init__(self, run: Run, draining: threading.Event) -> None:
+    def __init__(self, run: Run, draining: threading.Event, started: threading.Event) -> None:
+        """`started` is set when a scheduled run first reaches a model."""
         super().__init__(run_info(run))
         self.row, self.actor = run, run.actor
         self.spent = run.usage
-        self._draining = draining
+        self.draining, self._started = draining, started
+        self.is_starting = run.priority == Run.Priority.SCHEDULED
+        self.claimed_at = self.confirmed_at = time.monotonic()
+        self._lease = lease_seconds()
         self._fence = {"run": run.pk, "attempt": run.attempt}
         self._recorded: dict[tuple[str, int], StepRecord] = {}
 
@@ -95,17 +110,28 @@ class DurableHost(Host):
         while True:
             try:
                 return work()
-            except (OperationalError, InterfaceError) as error:
+            except DatabaseError as error:
+                if not is_outage(error):
+                    raise
                 if connection.in_atomic_block or time.monotonic() > give_up:
                     raise Interrupted from error
                 log.warning("Run %s is waiting for the database: %s", self.row.pk, error)
                 connection.close()
-                self.sleep(OUTAGE_POLL_SECONDS)
+                if self.stopped.wait(OUTAGE_POLL_SECONDS):
+                    raise Interrupted from error
 
     def _fenced(self, sql: str, parameters: dict[str, Any]) -> None:
         if not self.patiently(lambda: query(sql, self._fence | parameters)):
             self.stopped.set()
             raise Interrupted
+
+    def check(self) -> None:
+        super().check()
+        # After a pause, no hook and no call may go ahead before the heartbeat has caught up.
+        if time.monotonic() - self.confirmed_at > self._lease and not connection.in_atomic_block:
+            self._fenced(_CONFIRM, {})
+            self.confirmed_at = time.monotonic()
+            release_connection()
 
     def sleep(self, seconds: float) -> None:
         release_connection()
@@ -136,7 +162,7 @@ class DurableHost(Host):
         return self._recorded.get((path, visit))
 
     def begin_step(self, path: str, visit: int) -> None:
-        if self._draining.is_set() and "/" not in path:
+        if self.draining.is_set() and "/" not in path:
             raise Interrupted
 
     def check_outcome(self, outcome: Outcome) -> None:
@@ -149,10 +175,15 @@ class DurableHost(Host):
             record.trace.error = scrub(record.trace.error)
         encoded = msgspec.json.encode(record).decode()
         self._fenced(_CHECKPOINT, {**step, "record": encoded, **msgspec.structs.asdict(self.spent)})
+        if record.outcome:
+            self.row.losses = 0
 
     @contextmanager
     def calling(self, model: Model, wait: Callable[[float], None]) -> Iterator[None]:
         release_connection()
+        if self.is_starting:
+            self.is_starting = False
+            self._started.set()
         with super().calling(model, wait):
             slot = self._take_slot(model, wait) if model.max_concurrency else None
             try:
@@ -174,28 +205,24 @@ class DurableHost(Host):
                 WriteResult.of(w.page, made, "unwritten", "this is a trial") for w in writes for made in w.changes
             ]
             return self.patiently(lambda: self._succeed(result, unwritten))
-        if not writes:
+        if not writes and self.row.for_page is None:
             return self.patiently(lambda: self._succeed(result, []))
         return self.patiently(lambda: self._write_and_succeed(result, writes, on_conflict))
 
     def _write_and_succeed(self, result: Result, writes: list[PageWrite], on_conflict: OnConflict) -> list[WriteResult]:
-        with transaction.atomic():
-            # A worker that is paused in here must not keep its pages locked for ever.
-            limit = f"{max(lease_seconds(), 10) * 1000:.0f}"
-            query("SELECT set_config('idle_in_transaction_session_timeout', %(limit)s, true)", {"limit": limit})
-            with lock_pages([write.page for write in writes], self.actor) as pages:
-                return self._succeed(result, write_back(pages, writes, StoredQueue(self.actor), on_conflict))
+        with leased_transaction(), lock_pages([write.page for write in writes], self.actor) as pages:
+            written = write_back(pages, writes, StoredQueue(self.actor), on_conflict)
+            if self.row.for_page is not None:
+                mark_done(self.row)
+            return self._succeed(result, written)
 
     def _succeed(self, result: Result, written: list[WriteResult]) -> list[WriteResult]:
         self._end(Run.Status.SUCCEEDED, output=result.text, writes=[*written, *result.writes])
         return written
 
     def fail(self, error: str) -> None:
-        self.patiently(lambda: self._end(Run.Status.FAILED, error=make_storable(error)))
+        self.patiently(lambda: self._end(Run.Status.FAILED, error=make_storable(scrub(error))))
 
     def _end(self, status: Run.Status, **outcome: Any) -> None:
-        freed = end_run(self.row.pk, status, attempt=self.row.attempt, usage=self.spent, **outcome)
-        if freed is None:
+        if not end_run(self.row.pk, status, attempt=self.row.attempt, usage=self.spent, **outcome):
             raise Interrupted
-        # This worker goes on to claim one of the runs that were waiting; any others need waking.
-        wake_workers(max(freed - 1, 0))

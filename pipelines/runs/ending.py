@@ -9,6 +9,7 @@ from contexts.core.writeback import WriteResult
 from contexts.storage.connection import query
 from pipelines.engine.model import Usage
 from pipelines.models import Run
+from pipelines.runs.queue import FRONT_OF_LINE
 
 CHANNEL = "tpipe_runs"
 
@@ -23,20 +24,29 @@ SET_USAGE = """
 _END = f"""
     WITH ended AS (
         UPDATE pipelines_run SET status = %(status)s, output = %(output)s, error = %(error)s, writes_json = %(writes)s,
-            finished_at = clock_timestamp(), lease_until = NULL, {SET_USAGE}
+            finished_at = clock_timestamp(), lease_until = NULL, parked = false, {SET_USAGE}
         WHERE id = %(run)s::uuid AND (
             status = 'running' AND attempt = %(attempt)s::int
             OR status IN ('queued', 'running') AND %(attempt)s::int < 0
         )
         RETURNING id
     ), left_lines AS (
-        DELETE FROM pipelines_turn WHERE run_id IN (SELECT id FROM ended) RETURNING 1
+        DELETE FROM pipelines_turn WHERE run_id IN (SELECT id FROM ended) RETURNING key
+    ), moved_up AS (
+        UPDATE pipelines_run SET parked = false WHERE id = ANY(ARRAY(
+            SELECT run.id FROM left_lines, unnest(ARRAY[true, false]) AS kind, LATERAL (
+                SELECT run_id FROM pipelines_turn WHERE key = left_lines.key AND live = kind
+                AND run_id <> %(run)s::uuid ORDER BY queued_at, run_id LIMIT {FRONT_OF_LINE}
+            ) AS front, LATERAL (
+                SELECT id FROM pipelines_run WHERE id = front.run_id AND parked FOR NO KEY UPDATE SKIP LOCKED
+            ) AS run
+        ))
     ), written AS (
         INSERT INTO pipelines_runpage (run_id, key, uid, written)
         SELECT id, key, '', true FROM ended, json_array_elements_text(%(pages)s::json) AS key
         ON CONFLICT (run_id, key) DO UPDATE SET written = true
     )
-    SELECT (SELECT count(*) FROM left_lines), pg_notify('{CHANNEL}', id::text) FROM ended
+    SELECT pg_notify('{CHANNEL}', id::text) FROM ended
 """
 
 
@@ -49,8 +59,8 @@ def end_run(
     error: str = "",
     writes: Iterable[WriteResult] = (),
     usage: Usage | None = None,
-) -> int | None:
-    """Gives the number of pages whose turn it gave up, or None if it had ended or `attempt` no longer holds it."""
+) -> bool:
+    """Gives False, having done nothing, if it had ended or `attempt` no longer holds it."""
     writes = list(writes)
     pages = {write.page for write in writes if write.status in ("applied", "held")}
     rows = query(
@@ -66,4 +76,4 @@ def end_run(
             **msgspec.structs.asdict(usage or Usage()),
         },
     )
-    return rows[0][0] if rows else None
+    return bool(rows)

@@ -6,22 +6,38 @@ from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
-from django.db import IntegrityError, transaction
+from django.db import DEFAULT_DB_ALIAS, transaction
 
 from contexts.access import Actor, current_actor
 from contexts.core.entry import Turn as ConversationTurn
 from contexts.core.errors import BadInput, Conflict, NotFound
 from contexts.core.limits import LIMITS, check_json, check_key, check_text
 from contexts.services.minibanks import get_minibank
-from contexts.storage.connection import borrowed_connection
+from contexts.storage.connection import borrowed_connection, query
 from pipelines.definitions.compiler import Compiled, known_at_start
 from pipelines.definitions.templates import KeyTemplate
 from pipelines.engine import Content
 from pipelines.engine.host import RunInfo
-from pipelines.models import Run, Turn
+from pipelines.models import Run
 from pipelines.runs.waking import wake_workers
 from pipelines.services.catalogue import called_versions, compiled_for
 from pipelines.services.pipelines import check_definition, get_pipeline, new_version
+
+_COLUMNS = [field.attname for field in Run._meta.concrete_fields if field.name != "queued_at"]
+# The only conflict is with a run that has the same idempotency key.
+_INSERT = f"""
+    WITH run AS (
+        INSERT INTO pipelines_run (queued_at, {", ".join(_COLUMNS)})
+        SELECT statement_timestamp(), {", ".join(_COLUMNS)}
+        FROM json_populate_recordset(NULL::pipelines_run, %(runs)s::json) ON CONFLICT DO NOTHING
+        RETURNING id, priority, queued_at
+    ), turns AS (
+        INSERT INTO pipelines_turn (run_id, key, live, queued_at, held)
+        SELECT id, key, priority = {Run.Priority.LIVE}, queued_at, false
+        FROM run, jsonb_array_elements_text(%(turns)s::jsonb -> id::text) AS key
+    )
+    SELECT queued_at FROM run LIMIT 1
+"""
 
 
 def start_run(
@@ -48,13 +64,7 @@ def start_run(
             run.request_hash = hashlib.sha256(msgspec.json.encode(said, order="sorted")).hexdigest()
             if earlier := _repeated(run):
                 return earlier
-        compiled = pin_version(run, actor)
-        try:
-            return _queue(run, compiled, wake)
-        except IntegrityError:
-            if earlier := _repeated(run):
-                return earlier
-            raise
+        return _queue(run, pin_version(run, actor), wake)
 
 
 @borrowed_connection()
@@ -108,8 +118,11 @@ def pin_version(run: Run, actor: Actor) -> Compiled:
 
 
 def _queue(run: Run, compiled: Compiled, wake: bool) -> Run:
-    insert_runs([(run, accept(run, compiled))])
-    wake_workers(int(wake))
+    if not insert_runs([(run, accept(run, compiled))]):
+        # A request with the same idempotency key got in first, unless its run has been removed since.
+        return _repeated(run) or _queue(run, compiled, wake)
+    if wake:
+        wake_workers()
     return run
 
 
@@ -124,10 +137,13 @@ def accept(run: Run, compiled: Compiled) -> set[str]:
     return turn_keys(run, compiled)
 
 
-@transaction.atomic
-def insert_runs(accepted: Sequence[tuple[Run, set[str]]]) -> None:
-    Run.objects.bulk_create(run for run, _ in accepted)
-    join_lines(accepted)
+def insert_runs(accepted: Sequence[tuple[Run, set[str]]]) -> bool:
+    """Queue runs and put them in line for their pages, in one statement. Gives whether any was new."""
+    rows = [{name: getattr(run, name) for name in _COLUMNS} for run, _ in accepted]
+    inserted = query(_INSERT, {"runs": _json(rows), "turns": _json({run.pk: keys for run, keys in accepted})})
+    for run, _ in accepted if inserted else ():
+        run.queued_at, run._state.adding, run._state.db = inserted[0][0], False, DEFAULT_DB_ALIAS
+    return bool(inserted)
 
 
 def run_info(run: Run) -> RunInfo:
@@ -164,11 +180,3 @@ def known_pages(compiled: Compiled, content: Content, actor: Actor) -> tuple[set
     if not compiled.definition.take_turns or (back and not back.take_turns):
         return pulled, set()
     return pulled | conversation, conversation | (written if back and back.mode != "propose" else set())
-
-
-def join_lines(accepted: Sequence[tuple[Run, set[str]]]) -> None:
-    Turn.objects.bulk_create(
-        Turn(run=run, key=key, live=run.priority == Run.Priority.LIVE, queued_at=run.queued_at)
-        for run, keys in accepted
-        for key in sorted(keys)
-    )

@@ -1,6 +1,11 @@
-"""One process's share of the runs: its slots, its heartbeat, and taking a claimed run to its end."""
+"""One process's share of the runs: its slots, the thread that fills them, and its heartbeat.
+
+Each run has a thread of its own rather than one of Celery's. So the tick never waits behind runs, and the slot of a
+run that is cancelled or out of time is free at once, even if a hook or a silent model still has hold of its thread.
+"""
 
 import logging
+import math
 import os
 import socket
 import threading
@@ -8,150 +13,178 @@ import time
 import uuid
 from contextlib import suppress
 
-from django.db import DatabaseError, InterfaceError, connection
+from django.db import Error as DatabaseError
+from django.db import connection
 from django.db.models.functions import Now
 
-from contexts.access import current_actor
-from contexts.core.errors import ContextError
 from contexts.storage.connection import borrowed_connection, release_connection
 from pipelines import models
-from pipelines.conf import lease_seconds, worker_slots
-from pipelines.engine.errors import Interrupted, PipelineError
+from pipelines.conf import drain_seconds, lease_seconds, worker_slots
 from pipelines.models import Run
-from pipelines.providers.secrets import scrub
+from pipelines.runs.attempt import attempt_run
 from pipelines.runs.durable import DurableHost
-from pipelines.runs.queue import SUSPECT_LOSSES, Claim, claim_run, renew_leases, requeue
+from pipelines.runs.ending import end_run
+from pipelines.runs.leases import hand_back, renew_leases
+from pipelines.runs.queue import SUSPECT_LOSSES, Claim, claim_run
 from pipelines.runs.waiting import wait_for_run
-from pipelines.runs.waking import wake_workers
-from pipelines.services.catalogue import compiled_for
 
 log = logging.getLogger(__name__)
 
+# How often a worker looks unasked. This covers a wake-up that was lost, or that went to a worker with no room.
+POLL_SECONDS = 0.25
 # While runs are under way, the heartbeat is also how a worker learns that one was cancelled.
 BUSY_BEAT_SECONDS = 1.0
+# Scheduled runs that have yet to reach a model. Any more would only take the processor from live runs.
+SCHEDULED_STARTING = 2
+STARTING_SECONDS = 0.25
 
 
 class Worker:
     def __init__(self) -> None:
         self.slots: int | None = None
-        self.draining = threading.Event()
+        self._draining = threading.Event()
+        self._drain_until = 0.0
         self._serving = False
         self._lock = threading.Lock()
-        self._claiming = threading.Lock()
-        self._busy = 0
-        self._missed = False
+        self._look = threading.Event()
         self._hosts: set[DurableHost] = set()
-        self._heart: threading.Thread | None = None
+        self._threads: dict[str, threading.Thread] = {}
 
     @property
     def name(self) -> str:
         return f"{socket.gethostname()}:{os.getpid()}"
 
-    def serve(self) -> None:
-        """Keep beating while idle too, which is how the site knows that runs can be served."""
-        self._serving = True
-        self._start_heart()
+    def wake(self) -> None:
+        """Look for runs now, and from now on."""
+        if not self._draining.is_set():
+            self._serving = True
+            self._look.set()
+            self._keep_running("dispatch")
+            self._keep_running("beat")
+
+    def drain(self) -> None:
+        """Claim no more, and hand each run back when its step ends."""
+        if not self._draining.is_set():
+            # A little early, since whoever asked may kill the process when the time is up.
+            self._drain_until = time.monotonic() + drain_seconds() * 0.9
+            self._draining.set()
+            self._look.set()
 
     def retire(self) -> None:
-        self._serving = False
-        with suppress(DatabaseError, InterfaceError), borrowed_connection():
-            models.Worker.objects.filter(name=self.name).delete()
-
-    def work(self) -> None:
-        """Take a slot, if one is free, and run whatever can be claimed until there is nothing."""
-        with self._lock:
-            if self._busy >= (self.slots or worker_slots()):
-                self._missed = True
-                return
-            self._busy += 1
-        try:
-            while not self.draining.is_set() and (self.run_next() or self._take_missed_wake_up()):
-                pass
-        finally:
-            with self._lock:
-                self._busy -= 1
-            release_connection()
-
-    def _take_missed_wake_up(self) -> bool:
-        with self._lock:
-            missed, self._missed = self._missed, False
-        return missed
+        """Wait for the drain, then hand back whatever is left, so that no run has to wait for its lease to lapse."""
+        self.drain()
+        while (self._hosts or "dispatch" in self._threads) and time.monotonic() < self._drain_until:
+            time.sleep(0.02)
+        served, self._serving = self._serving, False
+        if served:
+            with suppress(DatabaseError), borrowed_connection():
+                for host in list(self._hosts):
+                    hand_back(host.row.pk, host.row.attempt, lost=False)
+                    self._let_go(host)
+                models.Worker.objects.filter(name=self.name).delete()
 
     def run_next(self, only: uuid.UUID | None = None) -> bool:
-        # One claim at a time, so that the limits on scheduled and suspect runs hold. The connection comes first,
-        # or threads that hold one could all be waiting behind a thread that has none.
-        connection.ensure_connection()
-        with self._claiming:
-            slots = self.slots or worker_slots()
-            rows = [host.row for host in list(self._hosts)]
-            scheduled = sum(row.priority == Run.Priority.SCHEDULED for row in rows) < max(slots - -(-slots // 4), 1)
-            claim = claim_run(scheduled=scheduled, suspect=all(row.losses < SUSPECT_LOSSES for row in rows), only=only)
-            if claim is None:
-                return False
-            host = DurableHost(claim.run, self.draining)
-            self._hosts.add(host)
-        self._start_heart()
-        acting = current_actor.set(host.actor)
-        try:
-            self._see_through(claim, host)
-        except Interrupted:
-            with suppress(DatabaseError, InterfaceError):
-                requeue(claim.run.pk, claim.run.attempt, lost=not self.draining.is_set())
-                wake_workers(int(self.draining.is_set()))
-        finally:
-            current_actor.reset(acting)
-            host.stopped.set()
-            self._hosts.discard(host)
-        return True
+        """Claim a run and do it in this thread."""
+        claim = claim_run(only=only)
+        if claim:
+            self._attempt(claim, self._hold(claim))
+        return claim is not None
 
-    def _see_through(self, claim: Claim, host: DurableHost) -> None:
-        run = claim.run
-        try:
-            compiled = host.patiently(lambda: compiled_for(run, claim.version_created, claim.models_stamp))
-            host.patiently(host.load)
-            compiled.pipeline.execute(run.input, run.vars, host)
-        except PipelineError as error:
-            host.fail(scrub(str(error)))
-        except ContextError as error:
-            host.fail(f"The pipeline can no longer be run: {error}")
-        except Exception as error:
-            log.exception("Run %s failed unexpectedly", run.pk)
-            host.fail(scrub(f"Unexpected {type(error).__name__}: {error}"))
-
-    def _start_heart(self) -> None:
+    def _keep_running(self, job: str) -> None:
         with self._lock:
-            if self._heart is None:
-                self._heart = threading.Thread(target=self._beat, name="heartbeat", daemon=True)
-                self._heart.start()
+            # A forked process inherits the threads' objects, but not the threads.
+            if not (job in self._threads and self._threads[job].is_alive()):
+                self._threads[job] = threading.Thread(target=getattr(self, f"_{job}"), name=job, daemon=True)
+                self._threads[job].start()
+
+    def _dispatch(self) -> None:
+        while not self._draining.is_set():
+            self._look.clear()
+            try:
+                while self._start_one():
+                    pass
+            except Exception as error:
+                log.warning("Could not claim a run: %s", error)
+                time.sleep(POLL_SECONDS)
+            connection.close()
+            self._look.wait(POLL_SECONDS)
+        del self._threads["dispatch"]
+
+    def _start_one(self) -> bool:
+        """Gives whether it is worth trying for another."""
+        hosts, slots = list(self._hosts), self.slots or worker_slots()
+        if len(hosts) >= slots or self._draining.is_set():
+            return False
+        lately = time.monotonic() - STARTING_SECONDS
+        starting = sum(host.is_starting and host.claimed_at > lately for host in hosts)
+        claim = claim_run(
+            scheduled=len(hosts) < max(slots - math.ceil(slots / 4), 1) and starting < SCHEDULED_STARTING,
+            suspect=all(host.row.losses < SUSPECT_LOSSES for host in hosts),
+        )
+        if claim is None:
+            return False
+        host = self._hold(claim)
+        try:
+            host.spawn(lambda: self._attempt(claim, host))
+        except RuntimeError:
+            # There is no thread for it. Once let go, its lease lapses.
+            self._let_go(host)
+            raise
+        return claim.others_queued
+
+    def _hold(self, claim: Claim) -> DurableHost:
+        host = DurableHost(claim.run, self._draining, self._look)
+        self._hosts.add(host)
+        self._keep_running("beat")
+        return host
+
+    def _attempt(self, claim: Claim, host: DurableHost) -> None:
+        try:
+            attempt_run(claim, host)
+        finally:
+            self._let_go(host)
+
+    def _let_go(self, host: DurableHost) -> None:
+        host.stopped.set()
+        self._hosts.discard(host)
+        self._look.set()
 
     def _beat(self) -> None:
-        last = float("-inf") if self._serving else time.monotonic()
+        last = -math.inf if self._serving else time.monotonic()
         while True:
             interval = lease_seconds() / 4
             hosts = list(self._hosts)
             if time.monotonic() - last >= (min(interval, BUSY_BEAT_SECONDS) if hosts else interval):
                 with self._lock:
                     if not self._hosts and not self._serving:
-                        self._heart = None
+                        del self._threads["beat"]
+                        connection.close()
                         return
-                if self._renew(hosts):
+                try:
+                    self._renew(hosts)
                     last = time.monotonic()
-            time.sleep(min(interval, BUSY_BEAT_SECONDS) / 2)
+                except Exception as error:
+                    log.warning("The heartbeat could not reach the database: %s", error)
+                    connection.close()
+            time.sleep(min(interval, BUSY_BEAT_SECONDS) / 4)
 
-    def _renew(self, hosts: list[DurableHost]) -> bool:
-        try:
-            held = renew_leases(
-                self.name if self._serving else None, [(host.row.pk, host.row.attempt) for host in hosts]
-            )
-        except Exception as error:
-            log.warning("The heartbeat could not reach the database: %s", error)
-            return False
-        finally:
-            connection.close()
+    def _renew(self, hosts: list[DurableHost]) -> None:
+        now = time.monotonic()
         for host in hosts:
-            if (host.row.pk, host.row.attempt) not in held:
-                host.stopped.set()
-        return True
+            run = host.row
+            if now > host.claimed_at + run.timeout:
+                error = f"The run timed out after {run.timeout:g} s."
+                end_run(run.pk, Run.Status.FAILED, attempt=run.attempt, error=error, usage=host.spent)
+        held = renew_leases(self.name if self._serving else None, [(host.row.pk, host.row.attempt) for host in hosts])
+        for host in hosts:
+            if (host.row.pk, host.row.attempt) in held:
+                host.confirmed_at = now
+            else:
+                self._let_go(host)
+        # A serving heart keeps its connection, so that runs which hold all the others cannot cost it its leases.
+        pool = getattr(connection, "pool", None)
+        if not self._serving or (pool and pool.max_size < 3):
+            connection.close()
 
 
 this_worker = Worker()
@@ -159,7 +192,11 @@ this_worker = Worker()
 
 def run_queued() -> None:
     """Run, in this thread, every run that can be claimed."""
-    this_worker.work()
+    try:
+        while this_worker.run_next():
+            pass
+    finally:
+        release_connection()
 
 
 def run_here(run: Run) -> Run:

@@ -5,12 +5,15 @@ import time
 from datetime import datetime
 from typing import Any
 
-from django.db import InterfaceError, OperationalError, transaction
+from django.db import transaction
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from contexts.core.errors import ContextError
 from pipelines.definitions.compiler import Compiled
 from pipelines.models import Firing, Run, RunPage, Schedule
+from pipelines.runs.durable import is_outage
+from pipelines.runs.leases import leased_transaction
 from pipelines.runs.starting import accept, insert_runs, pin_version, requested_run
 from pipelines.runs.waking import wake_workers
 from pipelines.schedules.marks import next_pages
@@ -34,10 +37,10 @@ def fire_due(now: datetime | None = None) -> None:
         pass
 
 
-@transaction.atomic
-def _fire_next(due: Any, now: datetime) -> bool:
+@leased_transaction()
+def _fire_next(due: QuerySet[Schedule], now: datetime) -> bool:
     schedule = due.select_for_update(skip_locked=True, no_key=True).first()
-    if schedule is None:
+    if schedule is None or schedule.next_due_at is None:
         return False
     try:
         due_at = schedule.timing.latest(schedule.next_due_at, now)
@@ -70,8 +73,8 @@ def still_running(schedule: Schedule) -> Firing | None:
     return queueing or next((Firing.objects.get(pk=pk) for pk in unfinished), None)
 
 
-@transaction.atomic
-def _queue_next_batch(queueing: Any) -> bool:
+@leased_transaction()
+def _queue_next_batch(queueing: QuerySet[Firing]) -> bool:
     firing = queueing.select_for_update(skip_locked=True, no_key=True).first()
     if firing:
         _queue_runs(firing)
@@ -82,21 +85,22 @@ def _queue_runs(firing: Firing) -> None:
     after, firing.queued_through = firing.queued_through, None
     try:
         with transaction.atomic():
-            if firing.schedule.for_each:
-                _queue_pages(firing, after or 0)
+            if for_each := firing.schedule.for_each:
+                _queue_pages(firing, for_each, after or 0)
             elif after is None:
                 run, compiled = draft_run(firing)
                 insert_runs([(run, accept(run, compiled))])
                 firing.run_count = 1
-    except (OperationalError, InterfaceError):
-        raise
     except Exception as error:
+        if is_outage(error):
+            raise
         # One broken schedule must not stop the rest.
         if not isinstance(error, ContextError):
             log.exception("The schedule %r failed unexpectedly", firing.schedule.name)
         firing.status, firing.reason, firing.queued_through = Firing.Status.FAILED, str(error), None
     firing.save()
-    wake_workers(min(firing.run_count, 1))
+    if firing.run_count:
+        wake_workers()
 
 
 def draft_run(firing: Firing) -> tuple[Run, Compiled]:
@@ -115,8 +119,7 @@ def _new_run(firing: Firing, page: str | None, **fields: Any) -> Run:
     return requested_run(schedule.pipeline.name, schedule.input, given, (), schedule.actor, fields)
 
 
-def _queue_pages(firing: Firing, after: int) -> None:
-    for_each = firing.schedule.for_each
+def _queue_pages(firing: Firing, for_each: dict[str, Any], after: int) -> None:
     sample, compiled = draft_run(firing)
     pinned = {"version_id": sample.version_id, "called_versions": sample.called_versions}
     pages = next_pages(firing.schedule, for_each["prefix"], after, PAGES_PER_BATCH)

@@ -15,6 +15,7 @@ from contexts.access import Actor
 from contexts.core.errors import BadInput, Conflict, NotFound
 from contexts.core.limits import check_json, check_key, convert
 from pipelines.models import Firing, Run, Schedule
+from pipelines.runs.ending import end_run
 from pipelines.runs.starting import accept
 from pipelines.schedules.firing import draft_run, fire
 from pipelines.services.pipelines import changing_definitions, get_pipeline
@@ -127,9 +128,15 @@ def _check_startable(schedule: Schedule, now: datetime) -> None:
 
 
 def delete_schedule(name: str, *, actor: Actor) -> None:
-    """Its runs stay, and those already queued finish."""
+    """Its runs stay. Those that have started finish, and the rest are cancelled."""
     with changing_definitions():
-        _locked(name, actor).delete()
+        schedule = _locked(name, actor)
+        # Waits for any batch of runs that is being queued.
+        schedule.firings.filter(queued_through__isnull=False).update(queued_through=None)
+        unstarted = Run.objects.filter(firing__schedule=schedule, status=Run.Status.QUEUED, started_at=None)
+        for run_id in unstarted.values_list("pk", flat=True):
+            end_run(run_id, Run.Status.CANCELLED, error=f"Its schedule was deleted by {actor}.")
+        schedule.delete()
 
 
 @transaction.atomic

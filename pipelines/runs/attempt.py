@@ -1,0 +1,47 @@
+"""Taking a claimed run as far as it will go."""
+
+import logging
+from contextlib import suppress
+
+from django.db import Error as DatabaseError
+
+from contexts.access import current_actor
+from contexts.core.errors import ContextError
+from pipelines.engine.errors import Interrupted, PipelineError
+from pipelines.runs.durable import DurableHost
+from pipelines.runs.leases import hand_back
+from pipelines.runs.queue import Claim
+from pipelines.services.catalogue import compiled_for
+
+log = logging.getLogger(__name__)
+
+
+def attempt_run(claim: Claim, host: DurableHost) -> None:
+    """When this returns the run has ended, or is queued again, or will be once its lease lapses."""
+    acting = current_actor.set(host.actor)
+    try:
+        _execute(claim, host)
+    except (Interrupted, Exception) as error:
+        if isinstance(error, Exception):
+            log.exception("Run %s could not be ended", claim.run.pk)
+        with suppress(DatabaseError):
+            hand_back(claim.run.pk, claim.run.attempt, lost=not host.draining.is_set())
+    finally:
+        current_actor.reset(acting)
+        host.stopped.set()
+
+
+def _execute(claim: Claim, host: DurableHost) -> None:
+    run = claim.run
+    try:
+        try:
+            compiled = host.patiently(lambda: compiled_for(run, claim.version_created, claim.models_stamp))
+        except ContextError as error:
+            raise PipelineError(f"The pipeline can no longer be run: {error}") from error
+        host.patiently(host.load)
+        compiled.pipeline.execute(run.input, run.vars, host)
+    except (PipelineError, ContextError) as error:
+        host.fail(str(error))
+    except (Exception, SystemExit) as error:
+        log.exception("Run %s failed unexpectedly", run.pk)
+        host.fail(f"Unexpected {type(error).__name__}: {error}")

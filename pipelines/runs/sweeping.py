@@ -1,0 +1,20 @@
+"""The upkeep of the queue, done at every tick."""
+
+from contexts.storage.connection import query
+from pipelines.runs.leases import free_lapsed_runs
+from pipelines.runs.queue import park_long_lines
+
+# Postgres plans a prepared statement once, and a plan made for a table of a few rows reads all of it. A burst of runs
+# outgrows such plans long before autovacuum looks; new statistics make every connection plan again.
+_OUTGROWN = """
+    SELECT oid::regclass::text FROM pg_class
+    WHERE oid IN ('pipelines_run'::regclass, 'pipelines_turn'::regclass, 'pipelines_runpage'::regclass)
+    AND pg_relation_size(oid) / current_setting('block_size')::int > 4 * relpages + 4 AND pg_has_role(relowner, 'USAGE')
+"""
+
+
+def sweep() -> None:
+    free_lapsed_runs()
+    for (table,) in query(_OUTGROWN):
+        query(f"ANALYZE (SKIP_LOCKED) {table}")
+    park_long_lines()
