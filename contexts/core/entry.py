@@ -87,7 +87,8 @@ def check_entry(entry: LoreEntry) -> LoreEntry:
     check_key(entry.key)
     check_text(entry.value, "value")
     for name in (*KEY_LISTS, "secondary_keys"):
-        keys = getattr(entry, name)
+        if not (keys := getattr(entry, name)):
+            continue
         if len(keys) > LIMITS.triggers_per_entry:
             raise BadInput(f"has {len(keys):,} keys; the limit is {LIMITS.triggers_per_entry:,}.", field=name)
         for key in keys:

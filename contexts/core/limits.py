@@ -50,6 +50,9 @@ def check_text(text: object, field: str, max_bytes: int | None = None) -> str:
 
 
 def check_key(key: object, field: str = "key") -> str:
+    # A bulk load checks several keys for every entry, and nearly all of them are this simple.
+    if type(key) is str and key.isprintable() and len(key) <= LIMITS.key_characters and key.strip():
+        return key
     text = check_text(key, field)
     if not text or text.isspace():
         raise BadInput("must not be blank.", field=field)
