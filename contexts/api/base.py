@@ -16,7 +16,7 @@ from rest_framework.views import APIView, set_rollback
 
 from contexts.access import Actor
 from contexts.api.access import Caller, Need
-from contexts.api.errors import Error, Problem, headers_for, problem_of
+from contexts.api.errors import Error, Failure, failure_of, headers_for
 from contexts.api.keys import segment
 from contexts.api.paging import ListQuery, paginate
 from contexts.api.requests import Precondition, read_form, read_json, read_parameters
@@ -110,7 +110,7 @@ class ApiView(APIView):
         if isinstance(exc, NotModified):
             return no_content(304)
         set_rollback()
-        status, problem = problem_of(exc)
+        status, failure = failure_of(exc)
         self.headers.pop("ETag", None)
         self.headers.update(headers_for(exc))
         if isinstance(exc, NotAuthenticated | AuthenticationFailed):
@@ -118,10 +118,10 @@ class ApiView(APIView):
         if status == 500:
             log.error("%s %r failed", self.request.method, self.request.path, exc_info=exc)
             got_request_exception.send(None, request=self.request._request)
-        return self.error_response(status, problem)
+        return self.error_response(status, failure)
 
-    def error_response(self, status: int, problem: Problem) -> HttpResponseBase:
-        return json_response(Error(problem), status)
+    def error_response(self, status: int, failure: Failure) -> HttpResponseBase:
+        return json_response(Error(failure), status)
 
     @property
     def actor(self) -> Actor:

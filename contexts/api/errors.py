@@ -1,4 +1,4 @@
-"""Every failure as one kind of problem, whichever protocol then words it."""
+"""Every error in one shape, whichever protocol then words it."""
 
 import math
 
@@ -27,7 +27,7 @@ class Fault(Struct):
     message: str
 
 
-class Problem(Struct):
+class Failure(Struct):
     """`field` is a path such as `entries[2].key`, or empty. `faults` lists every field found to be wrong."""
 
     code: str
@@ -37,7 +37,7 @@ class Problem(Struct):
 
 
 class Error(Struct):
-    error: Problem
+    error: Failure
 
 
 # A subclass comes before its base.
@@ -50,13 +50,13 @@ def _shown(text: object) -> str:
     return make_storable(str(text)[:MAX_MESSAGE_CHARACTERS])
 
 
-def problem_of(error: Exception) -> tuple[int, Problem]:
+def failure_of(error: Exception) -> tuple[int, Failure]:
     """The HTTP status and what to tell the client. An unforeseen error gives 500 and says nothing of itself."""
     if isinstance(error, ContextError):
         status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 400)
         causes = getattr(error, "errors", [error])
         faults = [Fault(_shown(cause.field), _shown(cause.message)) for cause in causes if cause.field]
-        return status, Problem(error.code, _shown(error), _shown(error.field), faults)
+        return status, Failure(error.code, _shown(error), _shown(error.field), faults)
     if isinstance(error, APIException):
         status, code, message = error.status_code, _CODES.get(error.status_code, error.default_code), str(error.detail)
     elif isinstance(error, SuspiciousOperation | MultiPartParserError):
@@ -65,7 +65,7 @@ def problem_of(error: Exception) -> tuple[int, Problem]:
         status, code, message = 503, "unavailable", "The database cannot be reached. Try again shortly."
     else:
         status, code, message = 500, "server_error", "The server failed. Its log has the cause."
-    return status, Problem(code, _shown(message), "", [])
+    return status, Failure(code, _shown(message), "", [])
 
 
 def headers_for(error: Exception) -> dict[str, str]:

@@ -119,7 +119,12 @@ def _json(schema: Any) -> dict[str, Any]:
 
 def _responses(method: str, operation: Operation, described: dict[Any, Any]) -> dict[str, Any]:
     has_body = operation.body is not None or operation.form is not None
-    possible = {409: method != "get", 412: operation.etag, 413: has_body, 415: has_body}
+    possible = {
+        409: method != "get",
+        412: operation.etag or "If-Match" in operation.headers,
+        413: has_body,
+        415: has_body,
+    }
     responses: dict[str, Any] = {}
     if operation.media_types:
         responses["200"] = {"description": "Done.", "content": {kind: {} for kind in operation.media_types}}

@@ -46,7 +46,10 @@ def read_form(request: HttpRequest) -> QueryDict:
     check_size(request)
     if request.content_type != "multipart/form-data":
         raise UnsupportedMediaType("Send the file as multipart/form-data, in the field `file`.")
-    return request.POST
+    # Text sent in place of the file is refused by whoever looks for the file.
+    fields = request.POST.copy()
+    fields.pop("file", None)
+    return fields
 
 
 def read_parameters(parameters: QueryDict, kind: Any) -> Any:

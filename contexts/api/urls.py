@@ -1,6 +1,6 @@
 from django.urls import path
 
-from contexts.api import entries, history, minibanks, pages, proposals, selection, turns
+from contexts.api import entries, files, history, minibanks, pages, proposals, selection, turns
 
 PAGE = "pages/<tpipe_key:page>/"
 
@@ -13,6 +13,8 @@ urlpatterns = [
     path(f"{PAGE}merge/", pages.MergeView.as_view()),
     path(f"{PAGE}remove-entries/", pages.RemoveEntriesView.as_view()),
     path(f"{PAGE}clone/", pages.CloneView.as_view()),
+    path(f"{PAGE}import/", files.ImportView.as_view()),
+    path(f"{PAGE}export/", files.ExportView.as_view()),
     path(f"{PAGE}turns/", turns.TurnsView.as_view()),
     path(f"{PAGE}turns/<tpipe_key:id>/", turns.TurnView.as_view()),
     path(f"{PAGE}revisions/", history.RevisionsView.as_view()),

@@ -1,0 +1,61 @@
+from typing import Annotated, Any
+
+from django.http import HttpResponse
+from django.utils.http import content_disposition_header
+from msgspec import Meta, field
+
+from contexts.api.access import CREATE, READ, WRITE
+from contexts.api.base import ApiView, Operation
+from contexts.api.shapes import Input
+from contexts.core.errors import BadInput
+from contexts.core.limits import check_json, convert, parse_json
+from contexts.services.transfer import EXPORT_FORMATS, ImportReport, export_page, import_page
+
+
+class ImportOptions(Input, kw_only=True):
+    dry_run: Annotated[bool, Meta(description="Report what would happen, and write nothing.")] = False
+    accept_partial: Annotated[bool, Meta(description="Import the sound entries even if others are faulty.")] = False
+    columns: Annotated[str, Meta(description='For a sheet: JSON such as {"key": "Topic", "value": "Text"}.')] = ""
+
+
+class ExportQuery(Input, kw_only=True):
+    format: Annotated[str, Meta(extra_json_schema={"enum": list(EXPORT_FORMATS)})] = field(default="json", name="as")
+
+
+class ImportView(ApiView):
+    @Operation(WRITE, ImportReport, form=ImportOptions, query=ImportOptions, headers=("If-Match",))
+    def post(self, page: str, form: ImportOptions, query: ImportOptions) -> ImportReport:
+        """Bring a file into a page, which is created if absent
+        The format is recognised from the content. Options may be in the form or in the query.
+        """
+        self.caller.check(CREATE)
+        files = self.request._request.FILES
+        if list(files) != ["file"] or len(files.getlist("file")) > 1:
+            raise BadInput("must be the one uploaded file.", field="file")
+        return import_page(
+            page,
+            files.getlist("file")[0].read(),
+            actor=self.actor,
+            dry_run=form.dry_run or query.dry_run,
+            accept_partial=form.accept_partial or query.accept_partial,
+            columns=_columns(form.columns or query.columns),
+            expected=self.expected,
+        )
+
+
+def _columns(text: str) -> dict[str, str] | None:
+    try:
+        return check_json(convert(parse_json(text), dict[str, str]), "") if text else None
+    except BadInput as error:
+        raise error.within("columns") from None
+
+
+class ExportView(ApiView):
+    @Operation(READ, query=ExportQuery, media_types=("application/json", "text/csv"))
+    def get(self, page: str, query: ExportQuery) -> Any:
+        """Download a page as a file"""
+        if query.format not in EXPORT_FORMATS:
+            raise BadInput(f"must be one of {', '.join(EXPORT_FORMATS)}.", field="as")
+        export = export_page(page, query.format, actor=self.actor)
+        disposition = content_disposition_header(True, export.filename)
+        return HttpResponse(export.content, export.content_type, headers={"Content-Disposition": disposition})

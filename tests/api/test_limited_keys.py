@@ -1,0 +1,162 @@
+"""Walks every route. A new route is walked too, and fails here until it has sample values."""
+
+import itertools
+import re
+from io import BytesIO
+
+import pytest
+
+from contexts.api.openapi import operations
+from contexts.models import Page, Revision
+from pipelines.runs import run_queued
+from tests.api.conftest import Api
+from tpipe_site.api.docs import ROUTES
+
+pytestmark = pytest.mark.django_db(transaction=True)
+
+OPERATIONS = [(route, method, handler.operation) for route, method, _, handler in operations(ROUTES)]
+PART = re.compile(r"<\w+:(\w+)>")
+
+
+def pipeline(name, page, **step):
+    save = {"use": "save_lore", "key": "note", "value": "{{ output }}"}
+    step = {"model": "preview", "page_keys": [page], "hooks": {"transform": [save]}, **step}
+    return {"name": name, "write_back": {"pages": [page], "mode": "propose"}, "steps": [step]}
+
+
+@pytest.fixture
+def samples(api):
+    """Everything that a key limited to `mine:` pages and three pipelines must not learn has `hidden` in it."""
+    entries = [{"key": "lore", "value": "hidden value", "constant": True}]
+    api.post("pages/", {"key": "hidden-page", "entries": entries, "context_elements": ["hidden element"]})
+    turn = api.post("pages/hidden-page/turns/", {"role": "user", "content": "hidden turn"})
+    api.post("pages/", {"key": "hidden-template", "entries": [{"key": "lore"}]})
+    api.post("pages/hidden-template/clone/", {"key": "mine:1"})
+    api.ok("DELETE", "pages/hidden-template/")
+    api.post("minibanks/", {"name": "hidden-bank", "pages": ["mine:1", "hidden-page"]})
+    api.post("models/", {"name": "hidden-model", "provider": "preview"})
+    api.post("pipelines/", pipeline("hidden-pipeline", "hidden-page", model="hidden-model"))
+    api.post("pipelines/", pipeline("fixed", "hidden-page"))
+    api.post("pipelines/", pipeline("templated", "{{ vars.page }}"))
+    pull = {"pre_init": [{"use": "pull_page", "page": "{{ 'hid' ~ input }}"}]}
+    api.post("pipelines/", {"name": "late", "steps": [{"name": "a"}, {"model": "preview", "hooks": pull}]})
+    api.post("schedules/", {"name": "hidden-schedule", "pipeline": "fixed", "cron": "0 0 * * *", "input": "hidden"})
+    runs = [api.post(f"pipelines/{name}/runs/", {"input": "hidden"})["id"] for name in ("hidden-pipeline", "fixed")]
+    run_queued()
+    return {
+        "pages": {"page": ["hidden-page", "mine:1"], "key": ["lore"], "id": [turn["id"]], "version": [1]},
+        "bin": {"id": api.keys("bin/", "id")},
+        "minibanks": {"name": ["hidden-bank"]},
+        "proposals": {"id": api.keys("proposals/", "id")},
+        "pipelines": {"name": ["hidden-pipeline", "fixed", "templated"], "version": [1]},
+        "runs": {"id": runs},
+        "models": {"name": ["hidden-model"]},
+        "schedules": {"name": ["hidden-schedule"]},
+    }
+
+
+@pytest.fixture
+def limited(make_api):
+    return make_api("admin", page_prefixes=["mine:"], pipelines=["fixed", "templated", "late"])
+
+
+def paths(route, samples):
+    values = samples[route.partition("/")[0]]
+    for parts in itertools.product(*(values[name] for name in PART.findall(route))):
+        yield PART.sub("{}", route).format(*parts)
+
+
+BODIES = [
+    {},
+    {"key": "mine:2"},
+    {"key": "hidden-page"},
+    {"keys": ["lore"]},
+    {"text": "lore"},
+    {"version": 1},
+    {"role": "user", "content": "x"},
+    {"name": "bank", "pages": ["hidden-page"]},
+    {"name": "job", "pipeline": "fixed", "cron": "0 0 * * *"},
+    {"input": "x", "vars": {"page": "hidden-page"}},
+    {"name": "fixed", "steps": [{"model": "preview"}]},
+]
+
+
+def requests(api, samples):
+    """Reads come first and deletions last, so that each finds something there."""
+    order = ["get", "post", "put", "patch", "delete"]
+    for route, method, operation in sorted(OPERATIONS, key=lambda one: order.index(one[1])):
+        for path in paths(route, samples):
+            if operation.form:
+                yield method, path, None, api.client.post(f"/api/v1/{path}", {"file": BytesIO(b"key,value\na,b\n")})
+                continue
+            query = "?keep_last=0" if "keep_last" in operation.query.__struct_fields__ else ""
+            for body in BODIES if operation.body else [None]:
+                if "/entries/" in path and body == {"key": "hidden-page"}:
+                    continue
+                yield method, path, body, api.call(method, path + query, body)
+
+
+def test_a_limited_key_learns_nothing_and_changes_nothing_beyond_its_limits(api, limited, samples):
+    def beyond():
+        lists = ("minibanks/", "models/", "pipelines/", "proposals/", "schedules/")
+        return [*map(api.walk, lists), list(Page.objects.exclude(key__startswith="mine:").order_by("id").values())]
+
+    before = beyond()
+    for method, path, body, response in requests(limited, samples):
+        shown = response.content.decode()
+        assert response.status_code < 500
+        for said in re.findall(r"hidden-\w+", f"{path} {body}"):
+            assert response.status_code >= 400, (method, path, body)
+            shown = shown.replace(said, "")
+        assert "hidden" not in shown, (method, path, body)
+    assert beyond() == before
+
+
+def test_the_walk_would_notice_a_leak(api, samples):
+    reads = itertools.takewhile(lambda request: request[0] == "get", requests(api, samples))
+    shown = " ".join(response.content.decode() for *_, response in reads)
+    secrets = (" value", " element", " turn", "-template", "-bank", "-model", "-pipeline", "-schedule")
+    assert all(f"hidden{secret}" in shown for secret in secrets)
+
+
+def test_a_page_named_in_mid_run_is_refused_too(limited, samples):
+    started = limited.post("pipelines/late/runs/", {"input": "den-page"})
+    run_queued()
+
+    run = limited.get(started["url"])
+    assert "outside the pages" in run["error"]
+    assert "hidden" not in str(run)
+
+
+def test_a_hidden_page_answers_as_a_missing_one_does(limited, samples):
+    assert limited.refused(403, "GET", "pages/hidden-page/") == limited.refused(403, "GET", "pages/absent/")
+
+
+def test_a_limited_key_can_work_within_its_limits(limited, samples):
+    started = limited.post("pipelines/templated/runs/", {"vars": {"page": "mine:1"}, "input": "x"})
+    run_queued()
+
+    assert limited.keys("runs/?status=succeeded", "id") == [started["id"]]
+    (proposal,) = limited.walk("proposals/")
+    limited.post(proposal["url"] + "accept/")
+    assert limited.keys("pages/") == ["mine:1"]
+
+
+def test_every_route_needs_a_key(samples):
+    assert {response.status_code for *_, response in requests(Api(), samples)} == {401}
+    for path in ("", "schema/", "docs/"):
+        Api().refused(401, "GET", path)
+
+
+def test_a_key_that_may_only_read_changes_nothing(make_api, samples):
+    revisions = Revision.objects.count()
+    for method, path, _, response in requests(make_api("read"), samples):
+        is_read = (method == "get" and not path.startswith("models/")) or path.endswith("/select/")
+        assert (response.status_code != 403) == is_read, (method, path)
+    assert Revision.objects.count() == revisions
+
+
+def test_the_usual_scopes_cannot_change_models_or_definitions(make_api, samples):
+    for method, path, _, response in requests(make_api(), samples):
+        is_admins = path.startswith("models/") or (method != "get" and re.fullmatch("pipelines/([^/]+/)?", path))
+        assert (response.status_code == 403) == bool(is_admins), (method, path)

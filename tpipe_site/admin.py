@@ -1,0 +1,81 @@
+from typing import Any
+
+from django import forms
+from django.contrib import admin
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.urls import reverse
+from django.utils import timezone
+from unfold.admin import ModelAdmin
+from unfold.widgets import UnfoldAdminCheckboxSelectMultipleWidget, UnfoldAdminTextareaWidget
+
+from contexts.admin.base import show
+from tpipe_site.models import ApiKey, default_scopes
+
+
+class LinesField(forms.CharField):
+    """A list, one item a line. Spaces are kept, since they may be part of a page's key."""
+
+    def __init__(self, help_text: str) -> None:
+        widget = UnfoldAdminTextareaWidget({"rows": 3})
+        super().__init__(required=False, strip=False, widget=widget, help_text=help_text)
+
+    def prepare_value(self, value: Any) -> Any:
+        return "\n".join(value) if isinstance(value, list) else value
+
+    def to_python(self, value: Any) -> Any:
+        return [line for line in (value or "").replace("\r\n", "\n").split("\n") if line.strip()]
+
+
+class ApiKeyForm(forms.ModelForm):
+    scopes = forms.MultipleChoiceField(
+        choices=[(scope.value, f"{scope.value}: {scope.label}") for scope in ApiKey.Scope],
+        initial=default_scopes,
+        widget=UnfoldAdminCheckboxSelectMultipleWidget,
+    )
+    page_prefixes = LinesField("Only pages whose key starts with one of these lines. Blank for every page.")
+    pipelines = LinesField("Only these pipelines, one a line. Blank for every pipeline.")
+
+
+@admin.register(ApiKey)
+class ApiKeyAdmin(ModelAdmin):
+    form = ApiKeyForm
+    fields = ("name", "scopes", "page_prefixes", "pipelines", "rate_limit", "expires_at")
+    list_display = ("name", "hint", "state", "scopes", "page_prefixes", "pipelines", "last_used_at", "expires_at")
+    search_fields = ("name", "hint")
+    ordering = ("-revoked_at", "name")
+    actions = ("revoke",)
+
+    def get_fields(self, request: HttpRequest, obj: ApiKey | None = None) -> Any:
+        return (*self.fields, *self.get_readonly_fields(request, obj)[1:])
+
+    def get_readonly_fields(self, request: HttpRequest, obj: ApiKey | None = None) -> Any:
+        return ("name", "hint", "state", "last_used_at", "created_at") if obj else ()
+
+    def has_change_permission(self, request: HttpRequest, obj: ApiKey | None = None) -> bool:
+        return super().has_change_permission(request, obj) and not (obj and obj.revoked_at)
+
+    def has_delete_permission(self, request: HttpRequest, obj: ApiKey | None = None) -> bool:
+        return False
+
+    def save_model(self, request: HttpRequest, obj: ApiKey, form: Any, change: bool) -> None:
+        if change:
+            # Saving every field could undo a revocation made at the same moment.
+            obj.save(update_fields=form.changed_data)
+        else:
+            request.new_secret = obj.make_secret()  # type: ignore[attr-defined]
+            obj.save()
+
+    def response_add(self, request: HttpRequest, obj: ApiKey, post_url_continue: str | None = None) -> HttpResponse:
+        """Answers at once: a message after a redirect would leave the secret in a cookie or the session table."""
+        keys = reverse("admin:tpipe_site_apikey_changelist")
+        secret = request.new_secret  # type: ignore[attr-defined]
+        return show(request, "admin/new_api_key.html", obj.name, [("API keys", keys)], secret=secret, keys=keys)
+
+    @admin.action(description="Revoke the selected keys, for good", permissions=["change"])
+    def revoke(self, request: HttpRequest, keys: QuerySet[ApiKey]) -> None:
+        active = list(keys.filter(revoked_at=None))
+        keys.filter(revoked_at=None).update(revoked_at=timezone.now())
+        for key in active:
+            self.log_change(request, key, "Revoked.")
+        self.message_user(request, f"Revoked: {', '.join(key.name for key in active) or 'none'}.")
