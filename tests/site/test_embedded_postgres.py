@@ -41,6 +41,16 @@ def test_a_stale_pid_file_that_names_a_live_process_is_no_obstacle(stack):
     assert stack.sql("SELECT 1") == [(1,)]
 
 
+def test_a_shutdown_that_hangs_is_forced(stack, monkeypatch):
+    monkeypatch.setattr("tpipe_site.postgres.cluster.SHUTDOWN_SECONDS", 0)
+    stack.cluster.ensure_running()
+    stack.sql("CREATE TABLE kept AS SELECT 1")
+    stack.cluster.stop()
+    assert "immediate shutdown" in stack.cluster.log.read_text()
+    stack.cluster.ensure_running()
+    assert stack.sql("TABLE kept") == [(1,)]
+
+
 def test_a_cluster_whose_postgres_is_gone_is_left_alone_with_advice(stack, monkeypatch):
     stack.cluster.data.mkdir(parents=True)
     (stack.cluster.data / "PG_VERSION").write_text("99\n")

@@ -257,12 +257,10 @@ class Stack:
         return self.supervisor.wait(PATIENCE_SECONDS)
 
     def close(self):
-        database = set()
-        if pid := self.cluster.pid:
+        for process in self.processes():
+            # Postgres is stopped in good order below, so that it frees its shared memory.
             with suppress(psutil.NoSuchProcess):
-                database = {psutil.Process(pid), *psutil.Process(pid).children()}
-        self._signal_all(set(self.processes()) - database, signal.SIGKILL)
-        self._signal_all(database, signal.SIGCONT)
+                process.send_signal(signal.SIGCONT if process.name() == "postgres" else signal.SIGKILL)
         for process in self._started:
             process.wait()
         self.cluster.leave()

@@ -25,6 +25,7 @@ from tpipe_site.postgres.binaries import find_server
 USER = DATABASE = "tpipe"
 PORT = 5432  # Only names the socket file.
 RECOVERY_SECONDS = 600
+SHUTDOWN_SECONDS = 10
 LOCALE = ("--locale=C", "--locale-provider=icu", "--icu-locale=und")
 INITDB_OPTIONS = ("-U", USER, "--auth-local=trust", "--auth-host=reject", "--encoding=UTF8", *LOCALE)
 TUNING = """
@@ -84,13 +85,16 @@ class Cluster:
                 self.stop()
 
     def stop(self) -> None:
-        asked = None
+        deadline = time.monotonic() + SHUTDOWN_SECONDS
+        sent = None
         while self.is_alive():
+            # A clean shutdown can hang if asked for during crash recovery. An immediate one loses no commit.
+            number = signal.SIGINT if time.monotonic() < deadline else signal.SIGQUIT
             # A server that is only just starting has not yet written its pid.
-            if (pid := self.pid) and pid != asked:
-                asked = pid
+            if (pid := self.pid) and (pid, number) != sent:
+                sent = (pid, number)
                 with suppress(ProcessLookupError):
-                    os.kill(pid, signal.SIGINT)
+                    os.kill(pid, number)
             time.sleep(0.01)
         shutil.rmtree(self.socket_folder, ignore_errors=True)
 
