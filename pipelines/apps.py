@@ -2,6 +2,7 @@ from importlib import import_module
 
 from django.apps import AppConfig
 from django.conf import settings
+from django.db.models.signals import post_migrate
 from django.utils.module_loading import autodiscover_modules
 
 
@@ -10,6 +11,13 @@ class PipelinesConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
+        from contexts.services.pages import page_renamed
+        from pipelines.groups import grant_new_permissions
+        from pipelines.services.references import follow_renamed_page
+
+        page_renamed.connect(follow_renamed_page)
+        # With no sender, so that it runs for the first app migrated, before Django has made this one's permissions.
+        post_migrate.connect(grant_new_permissions)
         for module in ("pipelines.actions", *getattr(settings, "TPIPE_HOOK_MODULES", ())):
             import_module(module)
         autodiscover_modules("tpipe_hooks")

@@ -10,6 +10,7 @@ from unfold.admin import ModelAdmin
 from unfold.widgets import UnfoldAdminCheckboxSelectMultipleWidget, UnfoldAdminTextareaWidget
 
 from contexts.admin.base import show
+from tpipe_site import users  # noqa: F401 - registers their screens
 from tpipe_site.models import ApiKey, default_scopes
 
 

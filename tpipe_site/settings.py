@@ -168,7 +168,14 @@ LOGIN_URL = "admin:login"
 LOGIN_REDIRECT_URL = "admin:index"
 TIME_ZONE = "UTC"
 
-UNFOLD: dict[str, Any] = {"SITE_TITLE": "TPipe", "SITE_HEADER": "TPipe", "SITE_URL": None}
+UNFOLD: dict[str, Any] = {
+    "SITE_TITLE": "TPipe",
+    "SITE_HEADER": "TPipe",
+    "SITE_SYMBOL": "valve",
+    "SITE_URL": None,
+    "DASHBOARD_CALLBACK": "pipelines.admin.home.dashboard",
+    "SIDEBAR": {"navigation": "tpipe_site.navigation.sidebar"},
+}
 REST_FRAMEWORK: dict[str, Any] = {
     "DEFAULT_PERMISSION_CLASSES": ["rest_framework.permissions.IsAuthenticated"],
     "DEFAULT_AUTHENTICATION_CLASSES": ["tpipe_site.api.authentication.KeyAuthentication"],

@@ -1,0 +1,53 @@
+"""What the pipeline screens share."""
+
+from typing import Any, TypeVar
+
+from django import forms
+from django.db.models import Model, QuerySet
+from django.urls import reverse
+
+from contexts.core.errors import BadInput, NotFound
+from pipelines.definitions.files import dump_yaml, load_yaml
+
+M = TypeVar("M", bound=Model)
+
+
+def url_of(screen: str, *arguments: object) -> str:
+    return reverse(f"admin:pipelines_{screen}", args=arguments)
+
+
+def find(rows: QuerySet[M], **lookup: Any) -> M:
+    row = rows.filter(**lookup).first()
+    if row is None:
+        raise NotFound(f"There is no such {rows.model._meta.verbose_name}. It may have been deleted.")
+    return row
+
+
+class TextField(forms.CharField):
+    """Text as it was typed, without the carriage returns that browsers add."""
+
+    def __init__(self, rows: int = 3, **options: Any) -> None:
+        super().__init__(required=False, strip=False, widget=forms.Textarea({"rows": rows}), **options)
+
+    def to_python(self, value: Any) -> Any:
+        return (super().to_python(value) or "").replace("\r\n", "\n")
+
+
+class MappingField(TextField):
+    """A mapping, written as YAML or JSON."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.widget.attrs |= {"class": "tp-mono", "spellcheck": "false", "placeholder": "name: value"}
+
+    def prepare_value(self, value: Any) -> Any:
+        return (dump_yaml(value) if value else "") if isinstance(value, dict) else value
+
+    def clean(self, value: Any) -> dict[str, Any]:
+        try:
+            data = load_yaml(super().clean(value))
+        except BadInput as error:
+            raise forms.ValidationError(str(error)) from None
+        if not isinstance(data, dict | None):
+            raise forms.ValidationError("Write one “name: value” on each line.")
+        return data or {}

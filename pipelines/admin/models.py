@@ -1,0 +1,98 @@
+"""Stored models."""
+
+import time
+from contextlib import closing
+from typing import Any
+
+from django import forms
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+
+from contexts.admin.base import errors_on, show
+from contexts.core.limits import check_json, make_storable
+from contexts.storage.connection import release_connection
+from pipelines.admin.common import MappingField, find, url_of
+from pipelines.engine.model import Message, ModelError, ModelRequest
+from pipelines.models import LanguageModel, StoredPipeline
+from pipelines.providers.secrets import scrub
+from pipelines.services import models
+
+TEST_REQUEST = ModelRequest("", (Message("user", "Reply with the word OK."),), max_tokens=16)
+TEST_SECONDS = 20
+SECTIONS = {
+    "Connection": ("name", "provider", "model_id", "base_url", "region", "api_key_env"),
+    "Limits": ("context_size", "max_output_tokens", "max_concurrency"),
+    "Prices": ("input_price", "output_price", "cached_input_price"),
+}
+
+
+class ModelForm(forms.ModelForm):
+    options = MappingField(help_text=LanguageModel._meta.get_field("options").help_text)
+
+    class Meta:
+        model = LanguageModel
+        fields = models.MODEL_FIELDS
+
+    def _post_clean(self) -> None:
+        """The service checks and saves, so the instance is left as it is stored."""
+
+    @property
+    def sections(self) -> dict[str, list[forms.BoundField]]:
+        placed = {name for names in SECTIONS.values() for name in names}
+        sections = SECTIONS | {"Advanced": tuple(name for name in self.fields if name not in placed)}
+        return {title: [self[name] for name in names] for title, names in sections.items()}
+
+
+def try_connection(fields: dict[str, Any]) -> dict[str, Any]:
+    """One short call, with the settings as typed and no retry."""
+    row = LanguageModel(**check_json(fields, ""))
+    models.check_model(row)
+    release_connection()
+    started, answer, finished = time.monotonic(), "", False
+    try:
+        with closing(row.build().stream(TEST_REQUEST, timeout=TEST_SECONDS)) as chunks:  # type: ignore[type-var]
+            for chunk in chunks:
+                answer, finished = answer + chunk.text, finished or chunk.finish is not None
+                if time.monotonic() - started > TEST_SECONDS:
+                    break
+    except ModelError as error:
+        return {"failure": make_storable(scrub(str(error)))}
+    if not finished:
+        return {"failure": "Its answer broke off before the end."}
+    return {"answer": make_storable(scrub(answer))[:200], "seconds": time.monotonic() - started}
+
+
+def list_models(request: HttpRequest) -> HttpResponse:
+    return show(request, "admin/pipelines/models.html", "Models", models=LanguageModel.objects.order_by("name"))
+
+
+def edit_model(request: HttpRequest, pk: int | None = None) -> HttpResponse:
+    model = None if pk is None else find(LanguageModel.objects.all(), pk=pk)
+    form, test = ModelForm(request.POST if request.method == "POST" else None, instance=model), None
+    if form.is_valid():
+        with errors_on(form):
+            if "_test" in request.POST:
+                test = try_connection(form.cleaned_data)
+            else:
+                saved = models.save_model(form.cleaned_data, model)
+                messages.success(request, f"Saved the model “{saved.name}”.")
+                return redirect(url_of("languagemodel_change", saved.pk))
+    return show(
+        request,
+        "admin/pipelines/model.html",
+        model.name if model else "New model",
+        [("Models", url_of("languagemodel_changelist"))],
+        model=model,
+        form=form,
+        test=test,
+        may_edit=model is None or request.user.has_perm("pipelines.change_languagemodel"),
+        users=model and StoredPipeline.objects.filter(current__model_names__contains=[model.name]).order_by("name"),
+    )
+
+
+def delete_model(request: HttpRequest, pk: int) -> HttpResponse:
+    name = find(LanguageModel.objects.all(), pk=pk).name
+    models.delete_model(name)
+    messages.success(request, f"Deleted the model “{name}”.")
+    return redirect(url_of("languagemodel_changelist"))

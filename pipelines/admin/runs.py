@@ -1,0 +1,134 @@
+"""The run list, which never counts, and a run's own page."""
+
+import uuid
+from datetime import date
+from typing import Any
+
+from django import forms
+from django.contrib import messages
+from django.db.models import Exists, Max, OuterRef, QuerySet
+from django.db.models.expressions import RawSQL
+from django.db.models.functions import Left
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+
+from contexts.admin.base import actor_of, show
+from contexts.services.pages import get_page
+from pipelines import runs
+from pipelines.admin.common import find, url_of
+from pipelines.admin.trace import step_tree
+from pipelines.models import Run, RunPage, RunStep, StoredPipeline
+
+PER_PAGE = 50
+# A longer run sends each step's details only when they are opened.
+MAX_STEPS_IN_FULL = 60
+MAX_WRITES_SHOWN = 500
+LISTED = ("pipeline_name", "status", "trial", "started_by", "created_at", "started_at", "finished_at", "cost")
+
+
+def newest_runs(status: str = "") -> QuerySet[Run]:
+    """Without the columns that may be megabytes long."""
+    rows = Run.objects.only(*LISTED, "input_tokens", "output_tokens").order_by("-id")
+    if status:
+        # Written into the SQL, since a prepared plan cannot know that the partial index holds a parameter's rows.
+        rows = rows.filter(status=RawSQL(f"'{Run.Status(status).value}'", ()))
+    return rows.annotate(input_start=Left("input", 120), error_start=Left("error", 200))
+
+
+class RunFilter(forms.Form):
+    pipeline = forms.CharField(required=False, strip=False, widget=forms.TextInput({"list": "pipeline-names"}))
+    status = forms.ChoiceField(required=False, choices=[("", "Any"), *Run.Status.choices])
+    page = forms.CharField(required=False, strip=False, label="Page used")
+    until = forms.DateField(required=False, label="On or before", widget=forms.DateInput({"type": "date"}))
+    firing = forms.IntegerField(required=False)
+    before = forms.UUIDField(required=False)
+
+    def runs(self) -> QuerySet[Run]:
+        if not self.is_valid():
+            return Run.objects.none()
+        given = self.cleaned_data
+        rows = newest_runs(given["status"])
+        if given["page"]:
+            rows = rows.filter(Exists(RunPage.objects.filter(run=OuterRef("pk"), key=given["page"])))
+        if given["until"]:
+            # Ids start with the time in milliseconds, so this needs no second index.
+            days = max((given["until"] - date(1970, 1, 1)).days + 1, 0)
+            rows = rows.filter(id__lt=uuid.UUID(int=days * 86_400_000 << 80))
+        lookups = {"pipeline_name": given["pipeline"], "firing": given["firing"], "id__lt": given["before"]}
+        return rows.filter(**{lookup: value for lookup, value in lookups.items() if value})
+
+
+def list_runs(request: HttpRequest) -> HttpResponse:
+    form = RunFilter(request.GET)
+    found = list(form.runs()[: PER_PAGE + 1])
+    return show(
+        request,
+        "admin/pipelines/runs.html",
+        "Runs",
+        form=form,
+        runs=found[:PER_PAGE],
+        older=found[PER_PAGE - 1].pk if len(found) > PER_PAGE else None,
+        names=StoredPipeline.objects.order_by("name").values_list("name", flat=True),
+    )
+
+
+def _progress(run: Run) -> dict[str, Any]:
+    """What is cheap to ask for, with a `stamp` that changes whenever the run's page would."""
+    waiting = runs.waiting_for(run)
+    no_worker = run.status == Run.Status.QUEUED and not runs.worker_is_alive()
+    last_step = run.steps.aggregate(last=Max("id"))["last"]
+    stamp = "-".join(map(str, [run.status, run.attempt, last_step, no_worker, *waiting.values()]))
+    return {"waiting": waiting, "no_worker": no_worker, "stamp": stamp}
+
+
+def run_context(run: Run) -> dict[str, Any]:
+    # Before the steps are read, so that one which ends meanwhile still counts as news.
+    progress = _progress(run)
+    steps = list(run.steps.all())
+    writes = sorted(run.writes, key=lambda write: write.status == "applied")
+    return progress | {
+        "run": run,
+        "variables": list(run.vars.items()),
+        "nodes": step_tree(steps),
+        "in_full": len(steps) <= MAX_STEPS_IN_FULL,
+        "writes": writes[:MAX_WRITES_SHOWN],
+        "more_writes": max(len(writes) - MAX_WRITES_SHOWN, 0),
+    }
+
+
+def show_run(request: HttpRequest, pk: uuid.UUID) -> HttpResponse:
+    run = runs.get_run(pk, actor=actor_of(request))
+    title = f"{'Trial' if run.trial else 'Run'} of {run.pipeline_name}"
+    return show(request, "admin/pipelines/run.html", title, [("Runs", url_of("run_changelist"))], **run_context(run))
+
+
+def run_news(request: HttpRequest, pk: uuid.UUID) -> HttpResponse:
+    if _progress(find(Run.objects.only("status", "attempt"), pk=pk))["stamp"] == request.GET.get("since"):
+        return HttpResponse(status=204)
+    return render(request, "admin/pipelines/parts/run.html", run_context(runs.get_run(pk, actor=actor_of(request))))
+
+
+def show_step(request: HttpRequest, pk: int) -> HttpResponse:
+    step = find(RunStep.objects.all(), pk=pk)
+    if "part" in request.GET:
+        return render(request, "admin/pipelines/parts/step.html", {"record": step.record})
+    crumbs = [("Runs", url_of("run_changelist")), ("Run", url_of("run_change", step.run_id))]
+    return show(request, "admin/pipelines/step.html", step.path, crumbs, record=step.record)
+
+
+def open_page(request: HttpRequest) -> HttpResponse:
+    """Traces name pages by key, and the page that has a key may change."""
+    page = get_page(request.GET.get("key", ""), actor=actor_of(request))
+    return redirect("admin:contexts_page_change", page.pk)
+
+
+def cancel_run(request: HttpRequest, pk: uuid.UUID) -> HttpResponse:
+    runs.cancel_run(pk, actor=actor_of(request))
+    messages.success(request, "The run is cancelled, and wrote nothing.")
+    return redirect(url_of("run_change", pk))
+
+
+def retry_run(request: HttpRequest, pk: uuid.UUID) -> HttpResponse:
+    runs.retry_run(pk, actor=actor_of(request))
+    messages.success(request, "The run is queued again. Steps that finished are not paid for twice.")
+    return redirect(url_of("run_change", pk))

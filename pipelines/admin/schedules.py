@@ -1,0 +1,116 @@
+"""Schedules, with what they will do next and what they did."""
+
+import functools
+import zoneinfo
+from typing import Any
+
+from django import forms
+from django.contrib import messages
+from django.core.paginator import Paginator
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+
+from contexts.admin.base import actor_of, errors_on, show
+from contexts.core.errors import BadInput
+from pipelines.admin.common import MappingField, TextField, find, url_of
+from pipelines.models import Firing, Schedule, StoredPipeline
+from pipelines.services import schedules
+
+PER_PAGE = 25
+FIRINGS_PER_PAGE = 10
+
+
+class ScheduleForm(forms.Form):
+    """Pausing is not here, so that saving an old form cannot restart a schedule that someone has paused."""
+
+    name = Schedule._meta.get_field("name").formfield()
+    pipeline = forms.ModelChoiceField(StoredPipeline.objects.order_by("name"), to_field_name="name")
+    cron = Schedule._meta.get_field("cron").formfield()
+    every_seconds = Schedule._meta.get_field("every_seconds").formfield(label="Or every (seconds)")
+    timezone = Schedule._meta.get_field("timezone").formfield(widget=forms.TextInput({"list": "time-zones"}))
+    input = TextField()
+    vars = MappingField(label="Variables", help_text="As YAML, one on each line.")
+    for_each = forms.BooleanField(required=False, label="One run for each page", help_text="Each gets vars.page.")
+    prefix = forms.CharField(required=False, strip=False, label="Whose key starts with")
+    changed_only = forms.BooleanField(required=False, label="Only pages that have changed since their last run")
+
+    def save(self, schedule: Schedule | None, request: HttpRequest) -> Schedule:
+        fields = dict(self.cleaned_data)
+        each = {name: fields.pop(name) for name in ("prefix", "changed_only")}
+        fields |= {"pipeline": fields["pipeline"].name, "for_each": each if fields["for_each"] else None}
+        try:
+            return schedules.save_schedule(fields, schedule, actor=actor_of(request))
+        except BadInput as error:
+            if error.field.startswith("vars."):
+                raise BadInput(f"“{error.field.removeprefix('vars.')}” {error.message}", field="vars") from None
+            raise
+
+
+@functools.cache
+def _time_zones() -> list[str]:
+    return sorted(zoneinfo.available_timezones())
+
+
+def list_schedules(request: HttpRequest) -> HttpResponse:
+    page = Paginator(Schedule.objects.select_related("pipeline").order_by("name"), PER_PAGE).get_page(
+        request.GET.get("p")
+    )
+    rows = [(schedule, schedules.last_outcome(schedule)) for schedule in page]
+    return show(request, "admin/pipelines/schedules.html", "Schedules", page=page, rows=rows)
+
+
+def edit_schedule(request: HttpRequest, pk: int | None = None) -> HttpResponse:
+    schedule = None if pk is None else find(Schedule.objects.select_related("pipeline"), pk=pk)
+    initial: dict[str, Any] = {"pipeline": request.GET.get("pipeline")}
+    if schedule:
+        initial = (
+            schedules.schedule_fields(schedule) | (schedule.for_each or {}) | {"for_each": bool(schedule.for_each)}
+        )
+    form = ScheduleForm(request.POST if request.method == "POST" else None, initial=initial)
+    if form.is_valid():
+        with errors_on(form):
+            saved = form.save(schedule, request)
+            messages.success(request, f"Saved the schedule “{saved.name}”.")
+            return redirect(url_of("schedule_change", saved.pk))
+    return show(
+        request,
+        "admin/pipelines/schedule.html",
+        schedule.name if schedule else "New schedule",
+        [("Schedules", url_of("schedule_changelist"))],
+        schedule=schedule,
+        form=form,
+        time_zones=_time_zones(),
+        may_edit=schedule is None or request.user.has_perm("pipelines.change_schedule"),
+        **(_firings(request, schedule) if schedule else {}),
+    )
+
+
+def _firings(request: HttpRequest, schedule: Schedule) -> dict[str, Any]:
+    page = Paginator(schedule.firings.all(), FIRINGS_PER_PAGE).get_page(request.GET.get("p"))
+    firings = [(firing, schedules.outcome_of(firing)) for firing in page]
+    return {"page": page, "firings": firings, "upcoming": schedules.next_firings(schedule)}
+
+
+def _name_of(pk: int) -> str:
+    return find(Schedule.objects.all(), pk=pk).name
+
+
+def pause_schedule(request: HttpRequest, pk: int) -> HttpResponse:
+    schedule = schedules.pause_schedule(_name_of(pk), "resume" not in request.POST, actor=actor_of(request))
+    messages.success(request, f"{'Paused' if schedule.paused else 'Resumed'} “{schedule.name}”.")
+    return redirect(url_of("schedule_change", pk))
+
+
+def run_schedule_now(request: HttpRequest, pk: int) -> HttpResponse:
+    firing = schedules.run_schedule_now(_name_of(pk), actor=actor_of(request))
+    if firing.status == Firing.Status.STARTED:
+        messages.success(request, "Started.")
+    else:
+        messages.warning(request, f"{firing.get_status_display()}: {firing.reason}")
+    return redirect(url_of("schedule_change", pk))
+
+
+def delete_schedule(request: HttpRequest, pk: int) -> HttpResponse:
+    schedules.delete_schedule(name := _name_of(pk), actor=actor_of(request))
+    messages.success(request, f"Deleted the schedule “{name}”. Its runs are kept.")
+    return redirect(url_of("schedule_changelist"))

@@ -1,0 +1,45 @@
+"""A run's checkpoints, which are a flat list, as the tree of steps that made them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from pipelines.engine.execution import inside
+from pipelines.engine.records import StepRecord
+from pipelines.models import RunStep
+
+
+@dataclass
+class Node:
+    """Without a `record` it only groups others: a branch, or a container that has not ended."""
+
+    id: str
+    name: str
+    record: StepRecord | None = None
+    step_id: int | None = None
+    superseded: bool = False
+    inner: list["Node"] = field(default_factory=list)
+
+
+def step_tree(steps: Iterable[RunStep]) -> list[Node]:
+    nodes = {"": Node("", "")}
+
+    def node_at(path: str) -> Node:
+        if path not in nodes:
+            parent, _, name = path.rpartition("/")
+            nodes[path] = Node(path, name)
+            node_at(parent).inner.append(nodes[path])
+        return nodes[path]
+
+    for step in steps:
+        record = step.record
+        if record.kind == "answer":
+            continue
+        path = inside(record).removesuffix("/")
+        node = node_at(path)
+        if node.record:
+            # The run was retried. The earlier try stays on show, before the one that counts.
+            siblings = node_at(path.rpartition("/")[0]).inner
+            earlier = Node(f"{path}@{node.step_id}", node.name, node.record, node.step_id, superseded=True)
+            siblings.insert(siblings.index(node), earlier)
+        node.name, node.record, node.step_id = record.name, record, step.pk
+    return nodes[""].inner

@@ -1,0 +1,143 @@
+// The pipeline editor. The server reads and writes the YAML, checks the draft and draws the diagram.
+
+import { element } from "./dom.js";
+import { Draft, isObject, parseJson } from "./draft.js";
+import { goTo, showErrors } from "./errors.js";
+import { Forms } from "./forms.js";
+import { followRuns } from "./live.js";
+
+const CHECK_DELAY_MS = 400;
+
+const byId = (id) => document.getElementById(id);
+const form = byId("editor");
+const [formsView, yamlView, yaml, status] = ["forms-view", "yaml-view", "id_definition", "editor-status"].map(byId);
+const start = parseJson(byId("editor-start").textContent);
+const forms = new Forms(start.shapes);
+const isReadOnly = yaml.readOnly;
+
+let draft = null;
+let errors = start.errors;
+let isUnsaved = start.unsaved;
+// Which view holds the newest text. The other is brought up to date by the server.
+let source = "yaml";
+let edits = 0;
+let timer;
+
+function edited(view) {
+  source = view;
+  isUnsaved = true;
+  edits += 1;
+  clearTimeout(timer);
+  timer = setTimeout(ask, CHECK_DELAY_MS);
+}
+
+function drawForms(focus, tool) {
+  formsView.replaceChildren(...forms.draw(draft));
+  for (const control of isReadOnly ? formsView.querySelectorAll("input, textarea, select, button") : []) {
+    control.disabled = true;
+  }
+  byId("undo").hidden = !draft.canUndo;
+  if (focus) goTo(formsView, focus, tool);
+}
+
+function load(json) {
+  const value = json == null ? null : parseJson(json);
+  if (!isObject(value)) return false;
+  draft = new Draft(value, { onEdit: () => edited("forms"), onReshape: drawForms });
+  drawForms();
+  showErrors(formsView, errors, { reveal: true });
+  return true;
+}
+
+function show(view) {
+  formsView.hidden = view !== "forms";
+  yamlView.hidden = view !== "yaml";
+  form.elements.view.value = view;
+  byId("undo").hidden = view !== "forms" || !draft.canUndo;
+  for (const tab of form.querySelectorAll("[data-view]")) tab.setAttribute("aria-pressed", tab.dataset.view === view);
+}
+
+function replaceKeepingInput(holder, html) {
+  const typed = new Map([...holder.querySelectorAll("[name]")].map((control) => [control.name, control.value]));
+  const focused = holder.contains(document.activeElement) && document.activeElement.name;
+  holder.innerHTML = html;
+  for (const control of holder.querySelectorAll("[name]")) {
+    control.value = typed.get(control.name) ?? control.value;
+    if (control.name === focused) control.focus();
+  }
+}
+
+// Resolves to the server's answer, or to null if there was none or the draft has changed since.
+async function ask(action = "_check") {
+  clearTimeout(timer);
+  const asked = edits;
+  const body = new FormData(form);
+  body.set(action, "1");
+  let answer;
+  try {
+    const response = await fetch(form.action, { method: "POST", body, headers: { Accept: "application/json" } });
+    answer = await response.json();
+  } catch {
+    status.textContent = "The server did not answer, or you are signed out. Your draft is still here.";
+    return null;
+  }
+  if (answer.trial_run != null) {
+    byId("trial-run").innerHTML = answer.trial_run;
+    byId("trial-run").scrollIntoView({ behavior: "smooth" });
+    followRuns();
+  }
+  if (asked !== edits) return null;
+  errors = answer.errors;
+  status.textContent = errors.length ? `${errors.length} to fix` : isUnsaved ? "Not saved yet" : "";
+  byId("editor-errors").innerHTML = answer.summary;
+  if (answer.diagram) byId("diagram").innerHTML = answer.diagram;
+  if (answer.trial_fields) replaceKeepingInput(byId("trial-fields"), answer.trial_fields);
+  if (source === "forms") yaml.value = answer.yaml ?? yaml.value;
+  showErrors(formsView, errors, { reveal: action !== "_check" });
+  return answer;
+}
+
+async function switchTo(view) {
+  if (view !== source && edits > 0) {
+    const answer = await ask();
+    if (!answer || (view === "forms" && !load(answer.json))) return;
+    source = view;
+  }
+  if (view === "yaml" || draft) show(view);
+}
+
+form.addEventListener("formdata", ({ formData }) => {
+  if (source === "forms") formData.set("definition_json", JSON.stringify(draft.value));
+});
+form.addEventListener("submit", (event) => {
+  if (event.submitter?.name === "_trial") {
+    event.preventDefault();
+    ask("_trial");
+  } else {
+    isUnsaved = false;
+  }
+});
+form.addEventListener("click", async ({ target }) => {
+  const [tab, pointer] = [target.closest("[data-view]"), target.closest("[data-goto]")];
+  if (tab) switchTo(tab.dataset.view);
+  if (pointer) {
+    if (formsView.hidden) await switchTo("forms");
+    goTo(formsView, pointer.dataset.goto);
+  }
+});
+form.addEventListener("keydown", (event) => {
+  // Enter in a one-line field would otherwise save a half-made pipeline.
+  if (event.key === "Enter" && event.target.matches("input")) event.preventDefault();
+  if (event.key === "Enter" && event.target.matches("g[data-goto]")) goTo(formsView, event.target.dataset.goto);
+});
+formsView.addEventListener("focusin", ({ target }) => {
+  if (target.getAttribute("list") !== "suggest-steps") return;
+  const names = [...formsView.querySelectorAll('[data-path$="].name"] > input')].map((input) => input.value);
+  byId("suggest-steps").replaceChildren(...names.filter(Boolean).map((value) => element("option", { value })));
+});
+yaml.addEventListener("input", () => edited("yaml"));
+byId("undo").addEventListener("click", () => draft.undo());
+addEventListener("beforeunload", (event) => isUnsaved && event.preventDefault());
+
+byId("editor-views").hidden = false;
+show(load(start.json) && form.elements.view.value !== "yaml" ? "forms" : "yaml");

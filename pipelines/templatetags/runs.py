@@ -1,0 +1,71 @@
+"""How the admin writes a run's figures."""
+
+import json
+from datetime import datetime
+
+from django import template
+
+from contexts.core.changes import AddElement, AddTurn, AppendEntry, Change, IncrementEntry, SetEntry
+
+register = template.Library()
+
+TONES = {
+    **dict.fromkeys(("succeeded", "applied"), "good"),
+    **dict.fromkeys(("failed", "refused"), "bad"),
+    **dict.fromkeys(("held", "skipped", "paused"), "warn"),
+    **dict.fromkeys(("running", "started", "trial"), "info"),
+}
+
+
+@register.inclusion_tag("admin/pipelines/parts/badge.html")
+def status_badge(status: str) -> dict[str, str]:
+    return {"status": status, "tone": TONES.get(status, "")}
+
+
+@register.filter
+def cost(amount: float) -> str:
+    """In the currency of the models' prices, with enough places to show a cheap call."""
+    if not amount:
+        return "0"
+    return f"{amount:,.2f}" if amount >= 1 else f"{amount:.4f}" if amount >= 0.001 else f"{amount:.6f}"
+
+
+@register.filter
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    if seconds < 1:
+        return f"{seconds * 1000:.0f} ms"
+    size, unit = next((size, unit) for size, unit in ((3600, "h"), (60, "min"), (1, "s")) if seconds >= size)
+    return f"{round(seconds / size, 1):g} {unit}"
+
+
+@register.filter
+def seconds_until(start: datetime | None, end: datetime | None) -> float | None:
+    return max((end - start).total_seconds(), 0) if start and end else None
+
+
+@register.filter
+def as_json(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=2)
+
+
+@register.filter
+def words(name: str) -> str:
+    return name.replace("_", " ")
+
+
+@register.filter
+def change_in_words(change: Change) -> str:
+    match change:
+        case SetEntry(key=key, fields=fields):
+            return f"set “{key}”: {fields['value'] if 'value' in fields else as_json(fields)}"
+        case AppendEntry(key=key, text=text):
+            return f"append to “{key}”: {text}"
+        case IncrementEntry(key=key, by=by):
+            return f"increment “{key}” by {by}"
+        case AddElement(item=element):
+            return f"add element: {element.text}"
+        case AddTurn(item=turn):
+            return f"add {turn.role} turn: {turn.content}"
+    return f"{words(change.op)} {getattr(change, 'key', '')}"
