@@ -22,6 +22,7 @@ ADD, CHANGE, DELETE = (
 # What a caller needs in order to run a pipeline. The rest may name other pages and pipelines.
 PUBLIC = ("name", "description", "vars")
 READ_ONLY = {"url": {"type": "string"}, "version": {"type": "integer"}}
+EXAMPLE = {"name": "answer", "steps": [{"name": "reply", "model": "preview", "page_keys": ["world"]}]}
 
 PipelineBody = reference("Pipeline")
 VersionBody = output(
@@ -30,18 +31,35 @@ VersionBody = output(
 )
 
 
+def _without_nesting(schema: Any, step: dict[str, Any]) -> Any:
+    """Steps nest in steps in so many ways that Swagger UI and Schemathesis run out of memory unfolding them."""
+    if isinstance(schema, list):
+        return [_without_nesting(part, step) for part in schema]
+    if not isinstance(schema, dict):
+        return schema
+    if schema.get("oneOf") == step["oneOf"]:
+        return {"type": "object", "description": f"A step, as in `steps`. {schema.get('description', '')}".strip()}
+    return {name: _without_nesting(part, step) for name, part in schema.items()}
+
+
 class PipelineBase(ApiView):
     @classmethod
     def components(cls) -> dict[str, Any]:
         schema = Definition.model_json_schema(ref_template=COMPONENT.format(name="{model}"))
-        components: dict[str, Any] = schema.pop("$defs")
+        components: dict[str, Any] = _without_nesting(schema.pop("$defs"), schema["properties"]["steps"]["items"])
         ignored = schema["properties"] | {name: {"readOnly": True} for name in READ_ONLY}
+        schema["examples"] = [EXAMPLE]
         return components | {
             "NewPipeline": schema | {"properties": ignored},
             "WholePipeline": schema | {"properties": ignored, "required": ["steps"]},
             "PipelineEdit": schema | {"properties": ignored, "required": []},
             "ShownDefinition": schema | {"required": ["name"]},
-            "Pipeline": schema | {"properties": schema["properties"] | READ_ONLY, "required": ["name", *READ_ONLY]},
+            "Pipeline": schema
+            | {
+                "properties": schema["properties"] | READ_ONLY,
+                "required": ["name", *READ_ONLY],
+                "examples": [EXAMPLE | {"url": "", "version": 1}],
+            },
         }
 
     def shown(self, version: PipelineVersion) -> dict[str, Any]:
