@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from celery.schedules import crontab
+from django.templatetags.static import static
 
 from contexts.core.limits import LIMITS
 from tpipe_site.environment import read_choice, read_database, read_limits, read_list, read_number, read_switch
@@ -173,6 +174,8 @@ UNFOLD: dict[str, Any] = {
     "SITE_HEADER": "TPipe",
     "SITE_SYMBOL": "valve",
     "SITE_URL": None,
+    "SITE_FAVICONS": [{"rel": "icon", "type": "image/svg+xml", "href": lambda _: static("pipelines/icon.svg")}],
+    "SCRIPTS": [lambda _: static("pipelines/keyboard.js")],
     "DASHBOARD_CALLBACK": "pipelines.admin.home.dashboard",
     "SIDEBAR": {"navigation": "tpipe_site.navigation.sidebar"},
 }

@@ -51,13 +51,16 @@ class Diagram:
     def __init__(self, definition: Definition) -> None:
         self.boxes: list[Box] = []
         self.arrows: list[Arrow] = []
+        self._claimed: set[str] = set()
         back = definition.write_back
         self._written = split_key_templates(back.pages or [DEFAULT_PAGE]) if back else []
         conversation = [definition.conversation] if definition.conversation else []
         ending = f"write back: {back.mode}" if back else "no write-back"
         steps = [self._box(step, f"steps[{n}]", f"step-{n + 1}") for n, step in enumerate(definition.steps)]
         top = [Box("Input", style="end", reads=conversation, height=PAGE_HEIGHT), *steps]
-        top.append(Box("Output", ending, "write_back", "end", writes=[*self._written, *conversation]))
+        # A listed page that no action names may still be written by a hook in Python.
+        unclaimed = [key for key in self._written if key not in self._claimed]
+        top.append(Box("Output", ending, "write_back", "end", writes=[*unclaimed, *conversation]))
         step_width = STEP_WIDTH + 2 * INSET * (max(box.depth for box in top) - 1)
         self.height = self._place(top, LEFT, 2, step_width)
         self.width = LEFT + step_width + 2
@@ -105,6 +108,7 @@ class Diagram:
                 box.jumps.append(str(options.get("to", box.title)))
             elif action.use in CHANGING_ACTIONS and spec.update_pipeline_context:
                 box.writes += self._destination(action, keys)
+        self._claimed.update(box.writes)
 
     def _destination(self, action: Action, keys: list[str]) -> list[str]:
         page = (action.model_extra or {}).get("page") or (keys[0] if len(keys) == 1 else None)

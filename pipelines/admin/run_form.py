@@ -17,7 +17,7 @@ from pipelines.models import Run
 class RunForm(forms.Form):
     """A variable's field is named as errors name it: `vars.game`."""
 
-    input = TextField(rows=4, help_text="What the first step is given.")
+    input = TextField(rows=3, help_text="What the first step is given.")
 
     def __init__(self, compiled: Compiled | None, data: Any = None, **options: Any) -> None:
         super().__init__(data, **options)

@@ -22,6 +22,7 @@ from pipelines.models import Run, RunPage, RunStep, StoredPipeline
 PER_PAGE = 50
 # A longer run sends each step's details only when they are opened.
 MAX_STEPS_IN_FULL = 60
+MAX_STEPS_UNFOLDED = 3
 MAX_WRITES_SHOWN = 500
 LISTED = ("pipeline_name", "status", "trial", "started_by", "created_at", "started_at", "finished_at", "cost")
 
@@ -85,11 +86,13 @@ def run_context(run: Run) -> dict[str, Any]:
     # Before the steps are read, so that one which ends meanwhile still counts as news.
     progress = _progress(run)
     steps = list(run.steps.all())
+    nodes = step_tree(steps)
     writes = sorted(run.writes, key=lambda write: write.status == "applied")
     return progress | {
         "run": run,
         "variables": list(run.vars.items()),
-        "nodes": step_tree(steps),
+        "nodes": nodes,
+        "is_short": len(nodes) <= MAX_STEPS_UNFOLDED,
         "in_full": len(steps) <= MAX_STEPS_IN_FULL,
         "writes": writes[:MAX_WRITES_SHOWN],
         "more_writes": max(len(writes) - MAX_WRITES_SHOWN, 0),

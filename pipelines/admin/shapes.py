@@ -13,8 +13,8 @@ Shape = dict[str, Any]
 
 # Presentation only. A field that is named nowhere here still gets a control, folded away unless it is required.
 COMMON = (
-    *("name", "model", "pipeline", "page_keys", "system_prompt", "user_prompt", "pages", "mode", "write_back"),
-    *("default", "manager", "dispatch", "steps", "branches", "workers", "paths", "hooks", "value", "text", "page"),
+    *("name", "model", "pipeline", "page_keys", "system_prompt", "user_prompt", "pages", "mode", "default"),
+    *("manager", "dispatch", "steps", "branches", "workers", "paths", "write_back", "hooks", "value", "text", "page"),
 )
 LONG_TEXT = ("prompt", "description", "value", "text", "inject_context", "output", "context_elements", "task")
 SUGGESTED = {
@@ -52,12 +52,15 @@ def _object(schema: Shape, named: dict[str, Shape]) -> Shape:
     kind = properties.pop("kind", {}).get("const")
     required = schema.get("required", ())
     fields = [_field(name, one, name in required, named) for name, one in properties.items()]
-    fields.sort(key=lambda field: (field["name"] != "name", _is_large(field["shape"]), _rank(field["name"])))
+    fields.sort(key=lambda field: (field["name"] != "name", _size(field["shape"]), _rank(field["name"])))
     return {"kind": kind, "help": schema.get("description", "").partition("\n")[0], "fields": fields}
 
 
-def _is_large(shape: Shape) -> bool:
-    return shape["type"] in ("object", "map") or (shape["type"] == "list" and _is_large(shape["item"]))
+def _size(shape: Shape) -> int:
+    """One-line controls come first, so that they share rows; then long text; then whatever holds other things."""
+    if shape["type"] == "list":
+        return _size(shape["item"])
+    return 2 if shape["type"] in ("object", "map", "action") else int(shape.get("long", shape["type"] == "json"))
 
 
 def _rank(name: str) -> int:
@@ -117,6 +120,7 @@ def _hook(hook: NamedHook) -> Shape:
         | {"templated": True, **({"common": True} if place < 2 else {})}
         for place, (name, option) in enumerate(hook.options.items())
     ]
+    fields.sort(key=lambda field: _size(field["shape"]))
     return {"help": (inspect.getdoc(hook.function) or "").partition("\n")[0], "fields": fields}
 
 

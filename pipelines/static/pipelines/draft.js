@@ -36,7 +36,7 @@ export class Place {
       if (this.parent.value == null) this.parent.set(typeof this.key === "number" ? [] : {});
       Object.defineProperty(this.parent.value, this.key, { value, enumerable: true, writable: true, configurable: true });
     }
-    this.draft.onEdit();
+    this.draft.typed();
   }
 }
 
@@ -53,10 +53,17 @@ export class Draft {
     return new Place(this, key);
   }
 
+  // Going back past this would throw away what was typed.
+  typed() {
+    this.#undoable = [];
+    this.onEdit();
+  }
+
   // A change that adds, removes or moves controls. `focus` is the path that the keyboard should go on from.
   reshape(change, focus, control) {
-    this.#undoable.push(JSON.stringify(this.value));
+    const undoable = [...this.#undoable, JSON.stringify(this.value)];
     change();
+    this.#undoable = undoable;
     this.onEdit();
     this.onReshape(focus, control);
   }

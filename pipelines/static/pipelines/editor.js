@@ -27,6 +27,7 @@ function edited(view) {
   source = view;
   isUnsaved = true;
   edits += 1;
+  byId("undo").hidden = true;
   clearTimeout(timer);
   timer = setTimeout(ask, CHECK_DELAY_MS);
 }
@@ -83,17 +84,19 @@ async function ask(action = "_check") {
   }
   if (answer.trial_run != null) {
     byId("trial-run").innerHTML = answer.trial_run;
-    byId("trial-run").scrollIntoView({ behavior: "smooth" });
+    if (answer.trial_run.includes("data-run")) byId("trial-run").scrollIntoView();
     followRuns();
   }
   if (asked !== edits) return null;
   errors = answer.errors;
+  byId("not-saved")?.remove();
   status.textContent = errors.length ? `${errors.length} to fix` : isUnsaved ? "Not saved yet" : "";
   byId("editor-errors").innerHTML = answer.summary;
   if (answer.diagram) byId("diagram").innerHTML = answer.diagram;
   if (answer.trial_fields) replaceKeepingInput(byId("trial-fields"), answer.trial_fields);
   if (source === "forms") yaml.value = answer.yaml ?? yaml.value;
   showErrors(formsView, errors, { reveal: action !== "_check" });
+  if (action === "_trial") byId("trial-fields").querySelector("[aria-invalid]")?.focus();
   return answer;
 }
 
@@ -128,6 +131,10 @@ form.addEventListener("click", async ({ target }) => {
 form.addEventListener("keydown", (event) => {
   // Enter in a one-line field would otherwise save a half-made pipeline.
   if (event.key === "Enter" && event.target.matches("input")) event.preventDefault();
+  if (event.key === "Enter" && (event.ctrlKey || event.metaKey) && event.target.closest("#trial-fields")) {
+    event.stopPropagation();
+    ask("_trial");
+  }
   if (event.key === "Enter" && event.target.matches("g[data-goto]")) goTo(formsView, event.target.dataset.goto);
 });
 formsView.addEventListener("focusin", ({ target }) => {

@@ -74,7 +74,7 @@ export class Forms {
     if (shape.type === "map") return shape.keys ? this.#stages(place, shape) : this.#map(place, shape);
     const noun = words(field.name);
     if (place.value == null) {
-      return this.#adder(shape, noun, (made) => place.draft.reshape(() => place.set(made), place.path));
+      return this.#adder(shape, noun, (made) => this.#put(place, made));
     }
     const remove = () => place.draft.reshape(() => place.set(undefined), place.path);
     return this.#card(place, shape, noun, [iconButton("delete", `Remove ${noun}`, remove)]);
@@ -110,26 +110,31 @@ export class Forms {
     ];
   }
 
-  #append(place, made) {
-    const item = place.at(place.value?.length ?? 0);
+  #put(place, made) {
     if (isObject(made)) this.#folds.set(made, { card: true });
-    place.draft.reshape(() => item.set(made), item.path);
+    place.draft.reshape(() => place.set(made), place.path);
+  }
+
+  #append(place, made) {
+    this.#put(place.at(place.value?.length ?? 0), made);
   }
 
   #appender(place, shape) {
     return this.#adder(shape, singular(place.key), (made) => this.#append(place, made));
   }
 
-  // One button for each kind of thing that may be added.
-  #adder(shape, noun, add) {
-    const kinds = shape.variants?.map((name) => this.shapes.objects[name]) ?? [];
-    const blank = () => ({ text: "", json: {}, list: [] })[shape.type] ?? {};
-    const others = kinds.slice(1).filter((one) => one.kind);
-    const options = [["", "Another kind…"], ...others.map((one) => [one.kind, words(one.kind)])];
-    const onchange = (event) => event.target.value && (picked.hidden = false);
-    const picker = select(options, "", { "aria-label": `Kind of ${noun}`, onchange });
-    const picked = button("Add this kind", () => add(picker.value ? { kind: picker.value } : blank()), { hidden: true });
-    return element("div", { class: "pl-adder" }, button(`Add ${noun}`, () => add(blank())), others.length > 0 && [picker, picked]);
+  // With a choice of hook for an action, and of kind for a step.
+  #adder(shape, noun, add, extra) {
+    const isAction = shape.type === "action";
+    const names = isAction ? Object.keys(this.shapes.hooks) : (shape.variants ?? []).map((one) => this.shapes.objects[one].kind);
+    const options = names.map((name) => [name, isAction ? name : words(name ?? "")]);
+    const picker = names.length > 1 && select(options, names[0], { "aria-label": `Kind of ${noun}` });
+    const made = () => {
+      if (isAction) return { use: picker.value };
+      if (picker.selectedIndex > 0) return { kind: picker.value };
+      return shape.type === "text" ? "" : shape.type === "list" ? [] : {};
+    };
+    return element("div", { class: "pl-adder" }, picker, extra, button(`Add ${noun}`, () => add(made())));
   }
 
   #card(place, shape, noun, tools) {
@@ -143,8 +148,8 @@ export class Forms {
     const drawn = isAction ? ["use"] : spec.kind && spec.kind === (value.kind ?? spec.kind) ? ["kind"] : [];
     const body = element("div", { class: "pl-card-body" }, help(spec.help), this.#fields(place, spec.fields, drawn));
     body.addEventListener("input", () => (title.textContent = `${value.name ?? value.use ?? noun}`));
-    const isCrowded = Array.isArray(place.parent.value) && place.parent.value.length > 4;
-    const fold = this.#fold(place, "card", !isCrowded, {}, summary, body);
+    const isCrowded = Array.isArray(place.parent.value) && place.parent.value.length > (isAction ? 1 : 3);
+    const fold = this.#fold(place, "card", !isCrowded && place.path.split(".").length < 4, {}, summary, body);
     return element("div", { class: "pl-card", "data-path": place.path }, fold, element("div", { class: "pl-tools" }, tools));
   }
 
@@ -165,11 +170,8 @@ export class Forms {
       const heading = element("p", { class: "pl-stage" }, label(stage));
       return element("div", { "data-path": own.path }, heading, this.#items(own, shape.item.item));
     });
-    const names = Object.keys(this.shapes.hooks);
-    const use = select(names.map((name) => [name, name]), names[0], { "aria-label": "Action" });
     const when = select(shape.keys.map((stage) => [stage, label(stage)]), "transform", { "aria-label": "Stage" });
-    const add = button("Add action", () => this.#append(place.at(when.value), { use: use.value }));
-    return [groups, element("div", { class: "pl-adder" }, use, when, add)];
+    return [groups, this.#adder(shape.item.item, "action", (made) => this.#append(place.at(when.value), made), when)];
   }
 
   #map(place, shape) {
@@ -184,7 +186,7 @@ export class Forms {
     const add = () => {
       const own = place.at(name.value.trim());
       if (!own.key || own.value !== undefined) return name.focus();
-      place.draft.reshape(() => own.set(shape.item.type === "text" ? "" : {}), own.path);
+      this.#put(own, shape.item.type === "text" ? "" : {});
     };
     name.addEventListener("keydown", (event) => event.key === "Enter" && add());
     return [rows, element("div", { class: "pl-adder" }, name, button(`Add ${noun}`, add))];
