@@ -1,9 +1,169 @@
-from contexts.core.limits import parse_json
-from contexts.formats import native
+"""Telling a file's format from its content, and taking lorebooks out of the pictures and archives that carry them."""
+
+import base64
+import io
+import json
+import math
+import re
+import struct
+import zipfile
+import zlib
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from contexts.core.errors import BadInput
+from contexts.core.limits import LIMITS
+from contexts.formats import agnai, native, novelai, risu, sheets, tables, tavern, tpipe
 from contexts.formats.book import Book
+from contexts.formats.report import Progress
+
+PNG = b"\x89PNG\r\n\x1a\n"
+# In order of preference.
+PNG_KEYWORDS = ("ccv3", "chara", "naidata")
+# Parsed JSON takes many times its size when it is all brackets. No real entry comes near this many.
+CONTAINERS_PER_ENTRY = 25
+SNIFFED_ENTRIES = 50
+
+Reader = Callable[[dict[str, Any], Book], None]
+
+_JSON_START = re.compile(r'\s*(?:\{\s*(?:["}]|$)|\[\s*(?:[\[{\]"\d]|null|$))')
+_OTHER_FILES = {
+    b"\xd0\xcf\x11\xe0": "is an old or password-protected Excel file. Save it as .xlsx or as “CSV UTF-8”.",
+    b"\xff\xd8\xff": "is a JPEG picture. Export the card as PNG, JSON or CHARX.",
+    b"RIFF": "is a WebP picture. Export the card as PNG, JSON or CHARX.",
+    b"%PDF": "is a PDF, which cannot be imported.",
+}
 
 
-def read_file(data, columns=None, progress=None):  # type: ignore  # noqa
+def read_file(data: bytes, columns: Mapping[str, str] | None = None, progress: Progress | None = None) -> Book:
+    if len(data) > LIMITS.upload_bytes:
+        raise BadInput(f"is {len(data):,} bytes; the limit is {LIMITS.upload_bytes:,}.", field="file")
     book = Book(progress)
-    native.read(parse_json(data), book)
+    other = next((cause for start, cause in _OTHER_FILES.items() if data.startswith(start)), None)
+    if data.startswith(PNG):
+        _read_json(_from_png(data), book)
+    # A CHARX may follow a JPEG of its character in one file.
+    elif data.startswith(b"PK\x03\x04") or (other and zipfile.is_zipfile(io.BytesIO(data))):
+        _read_archive(data, columns, book)
+    elif other:
+        raise BadInput(other, field="file")
+    elif _JSON_START.match(data[:4096].decode(json.detect_encoding(data), "ignore")):
+        _read_json(data, book)
+    else:
+        sheets.read("csv", tables.csv_readings(data), columns, book)
     return book
+
+
+def _from_png(data: bytes) -> bytes:
+    """Walks the chunks without decoding the picture, which may be huge and comes before the text."""
+    from PIL.PngImagePlugin import PngStream
+
+    file = io.BytesIO(data)
+    file.seek(len(PNG))
+    chunks = PngStream(file)
+    try:
+        while (chunk := chunks.read())[0] != b"IEND":
+            if chunk[0] in (b"tEXt", b"zTXt", b"iTXt"):
+                chunks.call(*chunk)
+            file.seek(chunk[1] + chunk[2] + 4)
+        texts = {keyword.lower(): text for keyword, text in chunks.im_text.items()}
+        found = next((texts[keyword] for keyword in PNG_KEYWORDS if keyword in texts), None)
+        if found is not None:
+            return found.encode() if found.lstrip().startswith("{") else base64.b64decode(found + "==")
+    except (SyntaxError, OSError, ValueError, struct.error) as error:
+        raise BadInput(f"is a damaged PNG ({error}).", field="file") from None
+    cause = "is a picture with no card or lorebook in it. Sites and editors often strip that; use the original file."
+    raise BadInput(cause, field="file")
+
+
+def _read_archive(data: bytes, columns: Mapping[str, str] | None, book: Book) -> None:
+    try:
+        archive = zipfile.ZipFile(io.BytesIO(data))
+        card = None
+        if "card.json" in archive.namelist():
+            size = archive.getinfo("card.json").file_size
+            tables.check_unpacked_size(size)
+            with archive.open("card.json") as member:
+                card = member.read(size)
+    except (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError, OSError, UnicodeError) as error:
+        raise BadInput(f"is a damaged or encrypted archive ({error}).", field="file") from None
+    if card is not None:
+        _read_json(card, book)
+    elif "xl/workbook.xml" in archive.namelist():
+        sheets.read("xlsx", tables.workbook_readings(archive, data), columns, book)
+    else:
+        raise BadInput("is an archive, but neither a CHARX card nor an .xlsx workbook.", field="file")
+
+
+def _read_json(data: bytes, book: Book) -> None:
+    if data.count(b"{") + data.count(b"[") > CONTAINERS_PER_ENTRY * max(LIMITS.entries_per_page, 200_000):
+        raise BadInput("holds more objects than the entries of a full page could.", field="file")
+    try:
+        # Not msgspec: this takes what JavaScript writes, so half an emoji faults its entry and not the whole file.
+        parsed = json.loads(data, strict=False, parse_constant=lambda _: None, parse_float=_finite)
+    except json.JSONDecodeError as error:
+        raise BadInput(
+            f"is not valid JSON: {error.msg} (line {error.lineno}, column {error.colno}).", field="file"
+        ) from None
+    except RecursionError:
+        raise BadInput(f"is nested more than {LIMITS.json_depth} levels deep.", field="file") from None
+    except ValueError as error:
+        raise BadInput(f"is not valid JSON in UTF-8: {error}.", field="file") from None
+    reader, part = _recognise(parsed)
+    reader(part, book)
+
+
+def _finite(number: str) -> float:
+    return value if math.isfinite(value := float(number)) else math.copysign(1e308, value)
+
+
+def _recognise(data: object) -> tuple[Reader, dict[str, Any]]:
+    if isinstance(data, list):
+        reader = _by_entries(data)
+        return reader, {"data" if reader is risu.read else "entries": data}
+    if not isinstance(data, dict):
+        raise BadInput("is JSON, but holds no lorebook.", field="file")
+    if reader := _by_marker(data):
+        return reader, data
+    if "entries" in data:
+        return _by_entries(data["entries"]), data
+    # A NovelAI scenario or story, a lorebook_v3 file, or an app's own envelope.
+    for name in "lorebook", "content", "data", "world_info", "characterBook":
+        if isinstance(data.get(name), dict):
+            return _recognise(data[name])
+    if "first_mes" in data or "char_name" in data:
+        return tavern.read_card, data
+    if "contextMap" in data:
+        raise BadInput("is a TPipe MiniBank. Import each of its pages from that page's own file.", field="file")
+    fields = ", ".join(f"{name!a:.40}" for name in list(data)[:8]) or "none"
+    raise BadInput(f"is JSON, but not a lorebook, card or page that we know. Its fields are: {fields}.", field="file")
+
+
+def _by_marker(data: dict[str, Any]) -> Reader | None:
+    markers: list[tuple[bool, Reader]] = [
+        (data.get("format") == native.MARK or "context_elements" in data, native.read),
+        (str(data.get("spec")).startswith("chara_card") or "character_book" in data, tavern.read_card),
+        ("lorebookVersion" in data, novelai.read),
+        (data.get("type") == "risu", risu.read),
+        (data.get("kind") == "memory", agnai.read),
+        (any(part in data for part in tpipe.PARTS), tpipe.read),
+    ]
+    return next((reader for marked, reader in markers if marked), None)
+
+
+def _by_entries(entries: object) -> Reader:
+    sample = list(entries.values()) if isinstance(entries, dict) else entries if isinstance(entries, list) else []
+    names = {name for entry in sample[:SNIFFED_ENTRIES] if isinstance(entry, dict) for name in entry}
+    signs: list[tuple[bool, Reader]] = [
+        ({"keywords", "entry"} <= names, agnai.read),
+        (isinstance(entries, dict), tavern.read_world_info),
+        ("content" in names and bool(names & {"insertorder", "alwaysActive", "secondkey"}), risu.read),
+        ({"text", "keys"} <= names and "content" not in names, novelai.read),
+        ("key" in names and "content" not in names, native.read),
+        ("key" in names and "keys" not in names, tavern.read_world_info),
+        (not sample or bool(names & {*tavern.KEYS, "content"}), tavern.read_book),
+    ]
+    for found, reader in signs:
+        if found:
+            return reader
+    raise BadInput("is JSON, but its entries have neither keys nor content.", field="file")

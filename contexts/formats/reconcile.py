@@ -165,7 +165,7 @@ class Plan:
         source = source_of(old)
         if old.triggers == entry.triggers:
             fields |= {"match_key": old.match_key, "alias_keys": old.alias_keys}
-        if entry.title not in (source.get("title"), old.key):
+        if entry.title != source.get("title", old.title or old.key):
             fields["title"] = entry.title
         new = structs.replace(old, **fields)
         if new == old and source.get("format") != self._book.format:

@@ -1,14 +1,13 @@
 """Importing files into pages, and exporting pages as files."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from contexts.access import Actor
 from contexts.core.errors import BadInput
 from contexts.core.limits import check_key
-from contexts.core.snapshot import Snapshot
-from contexts.formats import native
+from contexts.formats import native, sheets, tpipe, world_info
 from contexts.formats.files import read_file
 from contexts.formats.reconcile import Plan
 from contexts.formats.report import ImportRefused, ImportReport, Progress
@@ -29,7 +28,11 @@ EXPORT_FORMATS = {
 # The fields that a form for mapping a sheet's columns should offer. `columns` takes any field of an entry.
 SHEET_FIELDS = ("key", "value", "weight", "alias_keys", "linked_keys", "required_keys", "title", "folder", "enabled")
 
-_WRITERS: dict[str, tuple[Callable[[Snapshot], bytes], str, str]] = {}
+_WRITERS = {
+    "tpipe": (tpipe.write, "application/json", "bank"),
+    "sillytavern": (world_info.write, "application/json", "json"),
+    "csv": (sheets.write, "text/csv; charset=utf-8", "csv"),
+}
 
 
 class Export(NamedTuple):

@@ -1,0 +1,161 @@
+"""Reading the fields of an entry as generously as the tools that write them require."""
+
+import functools
+import json
+import re
+from collections.abc import Mapping
+from decimal import Decimal, InvalidOperation
+from typing import Any
+
+from contexts.core.errors import BadInput
+from contexts.core.limits import LIMITS, check_json, check_text
+from contexts.formats.book import shorten
+
+WEIGHTS = (-(2**63), 2**63 - 1)
+COUNTS = (0, 2**31 - 1)
+
+_FLAGS = dict.fromkeys(["true", "yes", "y", "on", "1", "x"], True) | dict.fromkeys(
+    ["false", "no", "n", "off", "0"], False
+)
+_KINDS = {dict: "an object", list: "a list", str: "the text", bool: "the flag", int: "the number", float: "the number"}
+
+
+@functools.lru_cache(maxsize=4096)
+def plain_name(name: str) -> str:
+    """One spelling for `scan_depth`, `scanDepth` and `Scan depth`."""
+    return re.sub(r"[\W_]+", "", name).lower()
+
+
+def mismatch(expected: str, value: object) -> str:
+    shown = "" if isinstance(value, dict | list) else f" {shorten(json.dumps(value, ensure_ascii=False), 40)}"
+    return f"must be {expected}, not {_KINDS.get(type(value), 'the value')}{shown}."
+
+
+def split_keys(text: str, separators: str = ",") -> list[str]:
+    """Keys written as one text. A JSON list is taken as it is, and a /pattern/ keeps the separators inside it."""
+    if text.lstrip().startswith("["):
+        try:
+            listed = json.loads(text)
+        except (ValueError, RecursionError):
+            listed = None
+        if isinstance(listed, list) and all(isinstance(key, str) for key in listed):
+            return listed
+    pattern = rf"/(?:[^/\\\n]|\\.){{1,500}}+/[gimsuy]*(?=[ \t]*(?:[{separators}]|$))"
+    return [key.strip() for key in re.findall(rf"\s*+({pattern}|[^{separators}]+)", text)]
+
+
+class Record:
+    """An object's fields by any spelling, at its top or in `extensions`. Null and blank count as absent.
+
+    Errors name a field as the file spells it. `rest` is whatever was never asked for.
+    """
+
+    def __init__(self, data: object) -> None:
+        if not isinstance(data, dict):
+            raise BadInput(mismatch("an object", data))
+        self.data: dict[str, Any] = data
+        self._top = {plain_name(name): name for name in data}
+        nested = data.get("extensions")
+        self._extensions: dict[str, Any] = nested if isinstance(nested, dict) else {}
+        self._nested = {plain_name(name): name for name in self._extensions}
+        self._asked: set[str] = set()
+
+    def find(self, *names: str, nested: bool = False) -> tuple[str, Any]:
+        """The first of these that has a value: its spelling, and the value. With `nested`, `extensions` comes first."""
+        for name in map(plain_name, names):
+            if nested and name in self._nested and (value := self._extensions[self._nested[name]]) not in (None, ""):
+                return f"extensions.{self._nested[name]}", value
+            if name in self._top and (value := self.data[self._top[name]]) not in (None, ""):
+                return self._top[name], value
+        return names[0], None
+
+    def peek(self, *names: str) -> Any:
+        return self.find(*names, nested=True)[1]
+
+    def _take(self, names: tuple[str, ...], nested: bool) -> tuple[str, Any]:
+        field, value = self.find(*names, nested=nested)
+        # Once one spelling has answered, the others' values are still the file's own to keep.
+        self._asked.add(plain_name(field.removeprefix("extensions.")))
+        return field, value
+
+    def text(self, *names: str) -> str:
+        field, value = self._take(names, False)
+        if isinstance(value, bool | list | dict):
+            raise BadInput(mismatch("text", value), field=field)
+        return "" if value is None else check_text(str(value), field)
+
+    def flag(self, *names: str) -> bool | None:
+        field, value = self._take(names, True)
+        if value is None or isinstance(value, int | float):
+            return value if value is None else bool(value)
+        if not isinstance(value, str) or value.strip().lower() not in _FLAGS:
+            raise BadInput(mismatch("true or false", value), field=field)
+        return _FLAGS[value.strip().lower()]
+
+    def number(self, *names: str, within: tuple[int, int]) -> int | float | None:
+        """A number, brought within bounds."""
+        field, value = self._take(names, True)
+        if isinstance(value, str):
+            try:
+                exact = max(within[0], min(within[1], Decimal(value.strip().removesuffix("%"))))
+            except InvalidOperation:
+                raise BadInput(mismatch("a number", value), field=field) from None
+            return int(exact) if exact == int(exact) else float(exact)
+        if not isinstance(value, int | float | None):
+            raise BadInput(mismatch("a number", value), field=field)
+        return value if value is None else max(within[0], min(within[1], value))
+
+    def integer(self, *names: str, within: tuple[int, int], default: Any = None) -> Any:
+        value = self.number(*names, within=within)
+        return default if value is None else int(value)
+
+    def choice(self, name: str, choices: Mapping[str, str], default: str) -> str:
+        """`choices` maps each accepted spelling to what it means."""
+        field, value = self._take((name,), True)
+        meanings = {plain_name(spelling): meaning for spelling, meaning in choices.items()}
+        if value is not None and plain_name(str(value)) not in meanings:
+            raise BadInput(mismatch(f"one of {', '.join(choices)}", value), field=field)
+        return default if value is None else meanings[plain_name(str(value))]
+
+    def keys(self, *names: str, separators: str = ",", trim: bool = True) -> list[str]:
+        """A list of keys, or one text of them. Blank ones are left out."""
+        field, value = self._take(names, False)
+        if isinstance(value, str):
+            value = split_keys(check_text(value, field), separators)
+        if not isinstance(value, list | None):
+            raise BadInput(mismatch("a list of text", value), field=field)
+        keys = []
+        for index, key in enumerate(value or ()):
+            if isinstance(key, bool | list | dict):
+                raise BadInput(mismatch("text", key), field=f"{field}[{index}]")
+            if key is not None and str(key).strip():
+                keys.append(check_text(str(key).strip() if trim else str(key), field))
+        if len(keys) > LIMITS.triggers_per_entry:
+            raise BadInput(f"has {len(keys):,} keys; the limit is {LIMITS.triggers_per_entry:,}.", field=field)
+        return keys
+
+    def rest(self) -> dict[str, Any]:
+        rest = {name: value for name, value in self.data.items() if plain_name(name) not in self._asked}
+        if self._extensions:
+            nested = self._extensions.items()
+            rest["extensions"] = {name: value for name, value in nested if plain_name(name) not in self._asked}
+        return storable(rest)
+
+
+def storable(fields: dict[str, Any]) -> dict[str, Any]:
+    """Fields about to be kept in `extras`, checked where they will stand so that their depth counts in full."""
+    try:
+        check_json({"": fields}, "")
+    except BadInput as error:
+        raise BadInput(error.message, field=error.field) from None
+    return fields
+
+
+def listed(entries: object, field: str) -> list[Any]:
+    """Entries given as a list or as an object. Like JavaScript, take an object's numbered members in numeric order."""
+    if isinstance(entries, dict):
+        numbered = all(name.isascii() and name.isdigit() and len(name) < 20 for name in entries)
+        return [entries[name] for name in (sorted(entries, key=int) if numbered else entries)]
+    if not isinstance(entries, list | None):
+        raise BadInput(mismatch("a list of entries", entries), field=field)
+    return entries or []

@@ -1,0 +1,92 @@
+"""Rows of text from CSV files and Excel workbooks."""
+
+import codecs
+import csv
+import datetime
+import io
+import itertools
+import warnings
+import zipfile
+from collections.abc import Iterator
+
+from contexts.core.errors import BadInput
+from contexts.core.limits import LIMITS
+
+SEPARATORS = ",;\t|"
+MAX_COLUMNS = 256
+# Excel's own limit. It bounds the time spent on empty rows.
+MAX_ROWS = 1_048_576
+
+Rows = Iterator[list[str]]
+
+
+def csv_readings(data: bytes) -> Iterator[tuple[str, Rows]]:
+    """The file as each separator would split it. The headings tell which is right."""
+    try:
+        text = codecs.decode(data, "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        cause = f"is not a format that we read, or is text but not UTF-8 (line {line:,}). Save a sheet as “CSV UTF-8”."
+        raise BadInput(cause, field="file") from None
+    csv.field_size_limit(max(csv.field_size_limit(), LIMITS.upload_bytes))
+    lines = io.StringIO(text, newline="")
+    for separator in SEPARATORS:
+        yield separator, _csv_rows(lines, separator)
+
+
+def _csv_rows(lines: io.StringIO, separator: str) -> Rows:
+    lines.seek(0)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    line = 1
+    try:
+        for row in reader:
+            yield row
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise BadInput(f"has faulty quotes in the row that starts on line {line:,}: {error}.", field="file") from None
+
+
+def workbook_readings(archive: zipfile.ZipFile, data: bytes) -> Iterator[tuple[str, Rows]]:
+    """Each visible worksheet, streamed. A formula gives the value that was last saved for it."""
+    import openpyxl  # Slow to import, and most processes never need it.
+
+    check_unpacked_size(sum(part.file_size for part in archive.infolist() if "/media/" not in part.filename))
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            workbook = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True, keep_links=False)
+    except Exception as error:  # The library lets through whatever its parsers raise.
+        raise _damaged(error) from None
+    for sheet in workbook.worksheets:
+        if sheet.sheet_state == "visible":
+            # Writers often state a sheet's size wrongly.
+            sheet.reset_dimensions()
+            yield sheet.title, _worksheet_rows(sheet.iter_rows(values_only=True))
+
+
+def _worksheet_rows(rows: Iterator[tuple[object, ...]]) -> Rows:
+    try:
+        for row in itertools.islice(rows, MAX_ROWS):
+            yield [_cell_text(cell) for cell in row[: MAX_COLUMNS + 1]]
+    except Exception as error:
+        raise _damaged(error) from None
+
+
+def _damaged(error: Exception) -> BadInput:
+    return BadInput(f"is a damaged workbook ({error!s:.200}).", field="file")
+
+
+def _cell_text(cell: object) -> str:
+    if isinstance(cell, str):
+        return cell.replace("_x000D_", "\r")
+    if isinstance(cell, datetime.datetime) and cell.time() == datetime.time():
+        return cell.date().isoformat()
+    if isinstance(cell, float):
+        # Excel shows 15 digits; the rest is noise from binary fractions.
+        return f"{cell:.15g}"
+    return "" if cell is None else str(cell).upper() if isinstance(cell, bool) else str(cell)
+
+
+def check_unpacked_size(size: int) -> None:
+    """`zipfile` never gives more than an archive declares, so the declared size is safe to trust."""
+    if size > LIMITS.upload_bytes:
+        raise BadInput(f"unpacks to {size:,} bytes; the limit is {LIMITS.upload_bytes:,}.", field="file")

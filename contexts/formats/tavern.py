@@ -1,0 +1,130 @@
+"""Reading SillyTavern World Info and the books in character cards. Real files mix their spellings, so one reader."""
+
+from typing import Any
+
+from contexts.core.entry import LoreEntry
+from contexts.formats import foreign
+from contexts.formats.book import Book
+from contexts.formats.records import COUNTS, WEIGHTS, Record, listed, storable
+
+DEFAULTS = {"whole_words": True, "case_sensitive": False, "recursive": True, "scan_depth": 2}
+LOGICS = ("and_any", "not_all", "not_any", "and_all")
+KEYS = ("key", "keys", "keywords")
+CONTENT = ("content", "entry", "text")
+
+_LOGIC_NAMES = {str(number): logic for number, logic in enumerate(LOGICS)} | {logic: logic for logic in LOGICS}
+_OFF = (None, False, "0", "false", [], {})
+# Each behaviour, the fields that turn it on, and what happens here instead.
+_UNREPRODUCED = {
+    "Groups": (["group"], "Every member of an inclusion group that fires is sent, not just one."),
+    "Timers": (["sticky", "cooldown", "delay"], "Sticky, cooldown and delay are not counted."),
+    "Vector matching": (["vectorized"], "Entries fire by their keys alone."),
+    "Ignore budget": (["ignoreBudget"], "No entry exceeds the budget. Pin one to give it first claim."),
+    "Generation triggers": (["triggers"], "Entries fire for every kind of generation."),
+    "Automation": (["automationId"], "No script runs when an entry fires."),
+    "Other scanned texts": (
+        [
+            *("matchPersonaDescription", "matchCharacterDescription", "matchCharacterPersonality"),
+            *("matchCharacterDepthPrompt", "matchScenario", "matchCreatorNotes"),
+        ],
+        "Only messages and fired entries are scanned, not the persona or the card.",
+    ),
+}
+
+
+def read_world_info(data: dict[str, Any], book: Book) -> None:
+    foreign.begin(book, "sillytavern", "SillyTavern's defaults, as its settings are not in the file", **DEFAULTS)
+    _read_entries(data, book)
+
+
+def read_card(card: dict[str, Any], book: Book) -> None:
+    """A whole card, of which only the lorebook is imported."""
+    inner = card["data"] if isinstance(card.get("data"), dict) else card
+    found = inner.get("character_book") or card.get("character_book")
+    read_book(found if isinstance(found, dict) else {"entries": found}, book)
+    book.differs("Character", "The card's description, greetings and prompts are not lore, and are not imported.")
+    if not found:
+        book.assumed.append("This card holds no lorebook, so there are no entries to import.")
+
+
+def read_book(data: dict[str, Any], book: Book) -> None:
+    record = Record(data)
+    recursive = record.flag("recursive_scanning", "recursive")
+    whole_words = record.flag("match_whole_words", "risu_fullWordMatching")
+    foreign.begin(
+        book,
+        "card",
+        "The book's own settings, and SillyTavern's defaults where it has none",
+        whole_words=whole_words is not False,
+        recursive=recursive is not False,
+        scan_depth=record.integer("scan_depth", within=COUNTS) or DEFAULTS["scan_depth"],
+    )
+    if data.get("enabled") is False:
+        book.assumed.append("The book is switched off in its app. Here each entry keeps its own switch.")
+    _read_entries(data, book)
+
+
+def _read_entries(data: dict[str, Any], book: Book) -> None:
+    foreign.read_entries(book, listed(data.get("entries"), "entries"), lambda record: read_entry(record, book))
+    book.keep({name: value for name, value in data.items() if name != "entries"})
+
+
+def read_entry(record: Record, book: Book) -> LoreEntry | None:
+    world_info = book.format == "sillytavern"
+    if record.peek("mode") == "folder" and not record.peek("content"):
+        return None
+    secondary = record.keys("keysecondary", "secondary_keys", "keys_secondary")
+    probability = record.number("probability", within=(0, 100))
+    rolls = record.flag("useProbability") is not False and probability is not None
+    orders = ("order", "insertion_order", "priority") if world_info else ("priority", "insertion_order", "order")
+    disabled, enabled = record.flag("disable", "disabled"), record.flag("enabled")
+    fields = {
+        "alias_keys": record.keys(*KEYS),
+        "value": record.text(*CONTENT),
+        "title": record.text("comment", "name", "title"),
+        "source_id": record.text("uid", "id"),
+        "weight": record.integer(*orders, within=WEIGHTS, default=100),
+        "enabled": not disabled if world_info and disabled is not None else enabled is not False and not disabled,
+        "constant": bool(record.flag("constant")),
+        "case_sensitive": record.flag("caseSensitive"),
+        "whole_words": record.flag("matchWholeWords"),
+        "secondary_keys": secondary if record.flag("selective") else [],
+        "secondary_logic": record.choice("selectiveLogic", _LOGIC_NAMES, "and_any"),
+        "exclude_recursion": bool(record.flag("excludeRecursion")),
+        "prevent_recursion": bool(record.flag("preventRecursion")),
+        "delay_until_recursion": _delay(record),
+        "scan_depth": record.integer("scanDepth", within=COUNTS),
+        "probability": probability if rolls else 100,
+    }
+    if world_info:
+        # All but the text, so that an export gives back nulls, blanks and spellings as they came.
+        kept = storable({name: value for name, value in record.data.items() if name != "content"})
+    else:
+        kept = record.rest() | ({"keysecondary": secondary} if secondary and not fields["secondary_keys"] else {})
+    entry = foreign.make(book, fields, kept, ("activate", "dont_activate") if world_info else foreign.DECORATORS)
+    _note_differences(record, entry, book)
+    return entry
+
+
+def _delay(record: Record) -> int:
+    """True, or a level."""
+    name = "delayUntilRecursion"
+    if str(record.peek(name)).lower() in ("true", "false"):
+        return int(bool(record.flag(name)))
+    return record.integer(name, within=COUNTS, default=0)
+
+
+def _note_differences(record: Record, entry: LoreEntry, book: Book) -> None:
+    for name, (switches, detail) in _UNREPRODUCED.items():
+        if any(record.peek(switch) not in _OFF for switch in switches):
+            book.differs(name, detail, entry.key)
+    if record.peek("position") not in (*_OFF, "before_char"):
+        book.differs("Placement", "Position, depth and role are not used: lore is sent as one block.", entry.key)
+    if isinstance(only := record.peek("characterFilter"), dict) and (only.get("names") or only.get("tags")):
+        book.differs("Character filters", "Entries fire for every character.", entry.key)
+    literal = [key for key in entry.alias_keys if not foreign.is_pattern(key)]
+    if record.peek("use_regex") is True and any(sign in key for key in literal for sign in "\\|^$*["):
+        book.differs("use_regex", "Only a key written as /pattern/flags is a pattern.", entry.key)
+    if entry.whole_words is not False and any(" " in key or not key.isascii() for key in literal):
+        detail = "They also hold for phrases and in every spaced script, so “red fox” misses “hundred foxes”."
+        book.differs("Whole words", detail, entry.key)
