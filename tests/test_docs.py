@@ -17,7 +17,8 @@ from pipelines.services.documents import read_text
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("examples/README.md")]
 BLOCK = re.compile(
-    r"^(?: *<!-- tested in (?P<test>\S+) -->\n+)?(?P<indent> *)```(?P<language>python|ya?ml)\n(?P<code>.*?)^(?P=indent)```",
+    r"^(?: *<!-- tested in (?P<test>\S+) -->\n+)?"
+    r"(?P<indent> *)```(?P<language>python|ya?ml)\n(?P<code>.*?)^(?P=indent)```",
     re.MULTILINE | re.DOTALL,
 )
 

@@ -17,6 +17,7 @@ from contexts.core.writeback import OnConflict, PageWrite, Seen, WriteResult
 from pipelines.engine.errors import Interrupted
 from pipelines.engine.model import Model, Usage
 from pipelines.engine.records import Outcome, StepRecord
+from pipelines.engine.stopping import StopSignal
 
 if TYPE_CHECKING:
     from pipelines.engine.pipeline import Result
@@ -45,7 +46,7 @@ class Host:
         # The version of each page when the run first pulled it, and what earlier attempts at the run have spent.
         self.seen: dict[str, Seen] = {}
         self.spent = Usage()
-        self.stopped = threading.Event()
+        self.stopped = StopSignal()
 
     def check(self) -> None:
         if self.stopped.is_set():
@@ -76,6 +77,10 @@ class Host:
 
     def check_outcome(self, outcome: Outcome) -> None:
         """Refuse what this host could not record."""
+
+    def without_secrets(self, error: str) -> str:
+        """For an error that becomes part of an outcome."""
+        return error
 
     def checkpoint(self, record: StepRecord) -> None:
         """Called for each step that ends, well or badly."""

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import ExitStack, closing, contextmanager
 from functools import lru_cache
 from typing import Any
 
@@ -14,12 +14,14 @@ from botocore.eventstream import ParserError
 from botocore.parsers import ResponseParserError
 
 from pipelines.engine.model import ModelError
+from pipelines.engine.stopping import hanging_up_if_stopped
 from pipelines.providers import failures
 from pipelines.providers.remote import CONNECT_TIMEOUT
 
 _POOL_SIZE = 256
 _LASTING_STREAM_ERRORS = ("validationexception", "accessdeniedexception")
 _creating = threading.Lock()
+_this_call = threading.local()
 
 
 @contextmanager
@@ -31,8 +33,11 @@ def converse(
         with _creating:
             client = _client(region, base_url, signed=not api_key)
         call = client.converse_stream if streaming else client.converse
-        reply = call(**fields, callContext={"read_timeout": timeout, "api_key": api_key})
-        with closing(reply["stream"]) if streaming else nullcontext():
+        with ExitStack() as held:
+            _this_call.held = held
+            reply = call(**fields, callContext={"read_timeout": timeout, "api_key": api_key})
+            if streaming:
+                held.enter_context(closing(reply["stream"]))
             yield reply
     except exceptions.ClientError as error:
         raise _service_error(error) from None
@@ -70,7 +75,20 @@ def _client(region: str, base_url: str, *, signed: bool) -> Any:
         raise ModelError(f"boto3 refused the model's settings: {error}") from None
     client.meta.events.register("provide-client-params.bedrock-runtime", _take_call_context)
     client.meta.events.register("before-call.bedrock-runtime", _add_api_key)
+    pools = getattr(client._endpoint.http_session, "_pool_classes_by_scheme", {})
+    pools.update({scheme: _stoppable(pool) for scheme, pool in pools.items()})
     return client
+
+
+def _stoppable(pool: Any) -> type:
+    """Let a stopped run hang up on a silent server. botocore has no public way to a call's socket."""
+
+    class Connection(pool.ConnectionCls):
+        def getresponse(self) -> Any:
+            _this_call.held.enter_context(hanging_up_if_stopped(self.sock))
+            return super().getresponse()
+
+    return type(pool.__name__, (pool,), {"ConnectionCls": Connection})
 
 
 def _take_call_context(params: dict[str, Any], context: dict[str, Any], **_: Any) -> None:

@@ -14,6 +14,7 @@ import openai
 from msgspec import Struct
 
 from pipelines.engine.model import ModelError, Usage
+from pipelines.engine.stopping import hanging_up_if_stopped
 from pipelines.providers import failures
 from pipelines.providers.remote import CONNECT_TIMEOUT, Event
 
@@ -58,7 +59,25 @@ class _Reply(Struct):
     error: Any = None
 
 
-class _IsolatedClient(openai.OpenAI):
+class _Client(openai.OpenAI):
+    def _prepare_request(self, request: httpx2.Request) -> None:
+        request.extensions["trace"] = _make_stoppable
+
+
+def _make_stoppable(event: str, details: dict[str, Any]) -> None:
+    """Let a stopped run hang up on a silent server. Connections are shared, so each read speaks for its own run."""
+    if event.endswith((".connect_tcp.complete", ".start_tls.complete")):
+        stream = details["return_value"]
+        read, connection = stream.read, stream.get_extra_info("socket")
+
+        def stoppable_read(*arguments: Any, **options: Any) -> Any:
+            with hanging_up_if_stopped(connection):
+                return read(*arguments, **options)
+
+        stream.read = stoppable_read
+
+
+class _IsolatedClient(_Client):
     """Sends none of the organisation, project and custom headers that the package takes from the environment."""
 
     @property
@@ -68,7 +87,7 @@ class _IsolatedClient(openai.OpenAI):
 
 @lru_cache(maxsize=64)
 def _client(base_url: str) -> openai.OpenAI:
-    kind = _IsolatedClient if base_url else openai.OpenAI
+    kind = _IsolatedClient if base_url else _Client
     # Each call sets its own Authorization header. The placeholders keep the environment's keys out of the client.
     return kind(base_url=base_url or None, api_key="unused", admin_api_key="unused", max_retries=0)
 

@@ -1,6 +1,3 @@
-import re
-from pathlib import Path
-
 import pytest
 
 from pipelines.engine import Pipe
@@ -36,9 +33,3 @@ def test_a_broken_stream_is_asked_again_and_leaves_nothing_in_the_answer(provide
     provider.server.script(Fault.ends_early())
     assert Pipe(provider.model()).execute("Who guards it?").text == "Captain Ilse guards it."
     assert len(provider.server.requests) == 2
-
-
-def test_the_manuals_example_runs():
-    manual = (Path(__file__).parents[2] / "docs" / "models.md").read_text(encoding="utf-8")
-    [example] = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
-    exec(example, {})
