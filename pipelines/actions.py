@@ -9,9 +9,9 @@ from contexts.core.changes import RemoveElement, RemoveEntry, RemoveTurn
 from contexts.core.entry import LoreEntry, Role
 from contexts.core.errors import BadInput
 from contexts.core.metadata import MetadataBank
+from contexts.core.snapshot import Snapshot
 from contexts.core.window import ContextWindow
-from pipelines.definitions.templates import as_text
-from pipelines.engine.content import Content, parse_answer
+from pipelines.engine.content import Content, as_text, parse_answer
 from pipelines.hooks import Condition, PageKey, hook
 
 # A model's answer may set what an entry says and when it fires, but may not lock or pin it.
@@ -39,9 +39,19 @@ def _windows(content: Content, page: str | None) -> Iterable[ContextWindow]:
     """The named page, or else every window of the step."""
     if page is not None:
         return [content.page(page)]
-    return {
-        id(window): window for window in (content.context, *content.workspace_context.context_map.values())
-    }.values()
+    pages = content.workspace_context.context_map.values()
+    return [content.context, *(window for window in pages if window is not content.context)]
+
+
+def _searched(content: Content, page: str | None, window: ContextWindow) -> Snapshot:
+    """A named page is searched as it is stored, even if the step has not pulled it."""
+    return (window if page is None else content.read(page)).snapshot()
+
+
+def _check_filters(**filters: str | None) -> None:
+    for name, text in filters.items():
+        if text == "":
+            raise BadInput("is empty, so it would match everything.", field=name)
 
 
 @hook("save_lore")
@@ -98,8 +108,9 @@ def remove_lore(
     below_weight: int | None = None,
 ) -> None:
     """Remove the entry with this key, or those that meet every filter given."""
-    if key is None and not starting_with and below_weight is None:
-        raise BadInput("give a key, starting_with or below_weight.")
+    if (key is None) == (starting_with is None and below_weight is None):
+        raise BadInput("give either a key, or starting_with or below_weight.")
+    _check_filters(starting_with=starting_with)
     for window in _windows(content, page):
         if key is not None:
             # On a named page, even one that was not pulled, so that write-back removes it.
@@ -109,7 +120,7 @@ def remove_lore(
         window.apply(
             *(
                 RemoveEntry(entry.key)
-                for entry in window.snapshot().entries.items()
+                for entry in _searched(content, page, window).entries.items()
                 if entry.key.startswith(starting_with or "") and (below_weight is None or entry.weight < below_weight)
             )
         )
@@ -139,9 +150,10 @@ def remove_elements(
     keep_last: NonNegativeInt = 0,
 ) -> None:
     """Remove the elements that meet every filter given, except the newest `keep_last` of those."""
+    _check_filters(starting_with=starting_with, containing=containing)
     for window in _windows(content, page):
         seen, matching = set(), []
-        for element in window.snapshot().elements.items():
+        for element in _searched(content, page, window).elements.items():
             text = element.text
             if text.startswith(starting_with or "") and (containing or "") in text and (not duplicates or text in seen):
                 matching.append(element)
@@ -198,7 +210,7 @@ def jump(content: Content, to: str) -> None:
 
 @hook("repeat")
 def repeat(content: Content) -> None:
-    """Run this step again: on the same input as a validator, otherwise on its own output."""
+    """Run this step again: on the same input from `validate` or `on_failure`, otherwise on its own output."""
     content.repeat()
 
 

@@ -6,8 +6,8 @@ from pydantic import ValidationError
 
 from contexts.core.errors import BadInput
 from pipelines.definitions.schema import Action, faults_of
-from pipelines.definitions.templates import ConditionTemplate, KeyTemplate, Template, as_text
-from pipelines.engine import Content
+from pipelines.definitions.templates import ConditionTemplate, KeyTemplate, Template
+from pipelines.engine.content import Content, as_text
 from pipelines.hooks import Condition, Option, PageKey, registry
 
 if TYPE_CHECKING:
@@ -42,26 +42,18 @@ class BoundAction:
         return condition
 
     def _bind(self, option: Option, value: Any) -> None:
-        at, templates = f"{self._at}.{option.name}", self._compiler.compiled.templates
+        at = f"{self._at}.{option.name}"
         if option.is_a(Condition):
             self._templated[option.name] = option, self._condition(value, at)
         elif option.is_a(PageKey) and isinstance(value, str):
             self.page = self._compiler.key(value, at)
             self._templated[option.name] = option, self.page
         else:
-            before = len(templates)
-            compiled = self._compile(value, at)
-            if len(templates) > before:
+            compiled, templates = with_templates(value, at, self._compiler)
+            if templates:
                 self._templated[option.name] = option, compiled
             else:
                 self.fixed[option.name] = self._checked(option, value)
-
-    def _compile(self, value: Any, at: str) -> Any:
-        if isinstance(value, dict):
-            return {name: self._compile(item, f"{at}.{name}") for name, item in value.items()}
-        if isinstance(value, list):
-            return [self._compile(item, f"{at}[{index}]") for index, item in enumerate(value)]
-        return self._compiler.text(value, at) if isinstance(value, str) and ("{{" in value or "{%" in value) else value
 
     def _checked(self, option: Option, value: Any) -> Any:
         if option.is_a(str) and value is not None:
@@ -77,19 +69,33 @@ class BoundAction:
         content: Content = arguments[-1]
         if self._when and not self._when.value(content):
             return None
-        options = {name: _filled(value, content) for name, value in self.fixed.items()}
+        options = {name: filled(value, content) for name, value in self.fixed.items()}
         for name, (option, value) in self._templated.items():
             if isinstance(value, Template) and option.is_a(str):
                 options[name] = value(content)
             else:
-                options[name] = self._checked(option, _filled(value, content))
+                options[name] = self._checked(option, filled(value, content))
         return self._hook.function(content, **options)
 
 
-def _filled(value: Any, content: Content) -> Any:
+def with_templates(value: Any, at: str, compiler: "Compiler") -> tuple[Any, list[Template]]:
+    """The same data with its texts compiled, and the templates that are now in it."""
+
+    def compiled(value: Any, at: str) -> Any:
+        if isinstance(value, dict):
+            return {name: compiled(item, f"{at}.{name}") for name, item in value.items()}
+        if isinstance(value, list):
+            return [compiled(item, f"{at}[{index}]") for index, item in enumerate(value)]
+        return compiler.text(value, at) if isinstance(value, str) and ("{{" in value or "{%" in value) else value
+
+    before = len(compiler.compiled.templates)
+    return compiled(value, at), compiler.compiled.templates[before:]
+
+
+def filled(value: Any, content: Content) -> Any:
     """Always a fresh copy, so a hook that edits its options affects no other run."""
     if isinstance(value, dict):
-        return {name: _filled(item, content) for name, item in value.items()}
+        return {name: filled(item, content) for name, item in value.items()}
     if isinstance(value, list):
-        return [_filled(item, content) for item in value]
+        return [filled(item, content) for item in value]
     return value.value(content) if isinstance(value, Template) else value

@@ -5,12 +5,12 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-import msgspec
 from minijinja import Environment, TemplateError
 
 from contexts.core.errors import BadInput
 from contexts.core.limits import check_key
-from pipelines.engine.content import Content
+from pipelines.definitions.plain import as_data, sealed
+from pipelines.engine.content import Content, as_text, to_json
 
 FUEL = 200_000
 
@@ -20,65 +20,71 @@ _KEY = re.compile(rf"(?:{_TAG}|[^,])+", re.DOTALL)
 _BUILT_IN = frozenset({"range", "dict", "namespace", "loop"})
 
 
-def as_text(value: Any) -> str:
-    """Anything but text is written as JSON."""
-    return value if isinstance(value, str) else msgspec.json.encode(value, enc_hook=str).decode()
-
-
 def split_key_templates(keys: str | list[str]) -> list[str]:
     """Split on the commas outside tags. This happens before rendering, so a variable cannot name a second page."""
     return keys if isinstance(keys, list) else list(filter(None, map(str.strip, _KEY.findall(keys))))
 
 
-def _plain(value: Any) -> Any:
-    # A copy made of JSON's types, since MiniJinja would call the methods of anything else.
-    return msgspec.json.decode(msgspec.json.encode(value, enc_hook=str))
+def _page(key: Any) -> str | None:
+    """An undefined value reaches a function as None, and must not pass for "no page"."""
+    return None if key is ... else check_key(key, "page")
 
 
 def _lore(content: Content) -> Callable[..., Any]:
-    def lore(key: str, page: str | None = None, default: Any = "") -> Any:
-        value = content.lore(check_key(key), page)
+    def lore(key: str, page: Any = ..., default: Any = "") -> Any:
+        value = content.lore(check_key(key), _page(page))
         return default if value is None else value
 
     return lore
 
 
 def _turns(content: Content) -> Callable[..., Any]:
-    def turns(page: str | None = None, except_last: int = 0) -> list[dict[str, str]]:
-        history = content.read(page).converse_history[: -except_last or None]
-        return [{"role": turn.role, "content": turn.content} for turn in history]
+    def turns(page: Any = ..., except_last: int = 0) -> Any:
+        history = content.read(_page(page)).converse_history[: -except_last or None]
+        return sealed([{"role": turn.role, "content": turn.content} for turn in history])
 
     return turns
 
 
+def _elements(content: Content) -> Callable[..., Any]:
+    return lambda page=...: sealed(list(content.read(_page(page)).context_elements))
+
+
 def _json(content: Content) -> Any:
     try:
-        return content.json
+        return sealed(content.json)
     except BadInput as error:
         raise BadInput(f"`json` is used, but the text is not JSON ({error}) It begins {content.text[:80]!r}.") from None
 
 
-def _run(content: Content) -> dict[str, Any]:
+def _mapped(content: Content) -> Content:
+    if content.index is None:
+        raise BadInput("`item` and `index` exist only in the branch of a splitter that has for_each.")
+    return content
+
+
+def _run(content: Content) -> Any:
     run = content.run
-    return {"id": run.id, "input": run.input, "due_at": run.due_at and run.due_at.isoformat()}
+    return sealed({"id": run.id, "input": run.input, "due_at": run.due_at and run.due_at.isoformat()})
 
 
 VARIABLES: dict[str, Callable[[Content], Any]] = {
     "input": lambda content: content.input,
     "output": lambda content: content.text,
     "json": _json,
-    "vars": lambda content: _plain(content.vars),
-    "steps": lambda content: _plain(content.steps),
-    "metadata": lambda content: _plain({str(key): value for key, value in content.metadata.items()}),
+    "vars": lambda content: sealed(content.vars),
+    "steps": lambda content: sealed(content.steps),
+    "metadata": lambda content: sealed(content.metadata),
     "now": lambda content: content.run.started_at.isoformat(timespec="seconds"),
     "run": _run,
     "visit": lambda content: content.visit,
-    "item": lambda content: _plain(content.item),
-    "index": lambda content: content.index,
+    "item": lambda content: sealed(_mapped(content).item),
+    "index": lambda content: _mapped(content).index,
     "verdict": lambda content: content.verdict,
+    "rejection": lambda content: content.last_rejection,
     "lore": _lore,
     "turns": _turns,
-    "elements": lambda content: lambda page=None: list(content.read(page).context_elements),
+    "elements": _elements,
 }
 
 
@@ -103,15 +109,11 @@ class _Environments(threading.local):
                 keep_trailing_newline=True,
                 debug=False,
                 finalizer=finalizer,
-                filters={"fromjson": lambda text: Content(text).json, "tojson": _to_json},
+                # MiniJinja's own `tojson` escapes for HTML, which would put \u0027 in prompts.
+                filters={"fromjson": lambda text: sealed(Content(text).json), "tojson": to_json},
             )
             for finalizer in (_printed, _printed_in_key)
         )
-
-
-def _to_json(value: Any) -> str:
-    # MiniJinja's own escapes for HTML, which would put \u0027 in prompts.
-    return msgspec.json.encode(value).decode()
 
 
 _environments = _Environments()
@@ -133,6 +135,7 @@ class Template:
         self.roots = {name.partition(".")[0] for name in self.names} - _BUILT_IN
         if unknown := sorted(self.roots - VARIABLES.keys()):
             raise BadInput(f"uses {unknown[0]!r}, which is not one of: {', '.join(VARIABLES)}.", field=field)
+        self.used_vars = {name.split(".")[1] for name in self.names if name.startswith("vars.")}
         expression = _ONE_EXPRESSION.fullmatch(source)
         self._expression = expression[1] if expression else None
 
@@ -147,7 +150,7 @@ class Template:
         if value is None:
             # An undefined value comes back as None too, but rendering it fails.
             self(content)
-        return value
+        return as_data(value)
 
     def _render(self, environment: Environment, content: Content) -> str:
         return self.source if self.is_fixed else str(self._evaluate(environment.render_str, self.source, content))
@@ -159,7 +162,7 @@ class Template:
             raise BadInput(f"{_cause(error)} in {self.source!r:.200}.", field=self.field) from None
         except BadInput as error:
             raise BadInput(str(error), field=self.field) from None
-        except (TypeError, ValueError) as error:
+        except (AttributeError, TypeError, ValueError) as error:
             raise BadInput(f"{error} in {self.source!r:.200}.", field=self.field) from None
 
 
@@ -182,6 +185,10 @@ class ConditionTemplate(Template):
 
     def value(self, content: Content) -> bool:
         return bool(self(content))
+
+
+def known_at_start(template: Template, *also: str) -> bool:
+    return template.roots <= {"vars", "run", "now", *also}
 
 
 def _cause(error: TemplateError) -> str:

@@ -1,9 +1,12 @@
 """Content: what a hook is given, and what it changes."""
 
+import copy
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, Self
+
+import msgspec
 
 from contexts.core.limits import parse_json
 from contexts.core.minibank import MiniBank
@@ -16,6 +19,15 @@ if TYPE_CHECKING:
 
 _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 _NUL_ESCAPE = re.compile(r"(?<!\\)((?:\\\\)*)\\u0000")
+
+
+def as_text(value: Any) -> str:
+    """Anything but text is written as JSON."""
+    return value if isinstance(value, str) else to_json(value)
+
+
+def to_json(value: Any) -> str:
+    return msgspec.json.encode(value, enc_hook=str).decode()
 
 
 def unfenced(text: str) -> str:
@@ -50,6 +62,8 @@ class Content:
     # What the model is about to be sent, for pre-invoke hooks; and what the validator pipe said, for validators.
     request: ModelRequest | None = None
     verdict: str | None = None
+    # Why this step's output was rejected, for failure hooks.
+    last_rejection: str | None = None
 
     flow: Literal["next", "jump", "repeat", "stop"] = field(default="next", init=False)
     target: str = field(default="", init=False)
@@ -57,6 +71,8 @@ class Content:
     skips_call: bool = field(default=False, init=False)
     settled_input: str | None = field(default=None, init=False, repr=False)
     desk: "Desk | None" = field(default=None, init=False, repr=False)
+    # How pages are read until the step has pulled its context.
+    early_reader: Callable[[str], ContextWindow] | None = field(default=None, init=False, repr=False)
 
     @property
     def input(self) -> str:
@@ -69,6 +85,12 @@ class Content:
     @property
     def pipe_metadata(self) -> dict[Any, Any]:
         return self.metadata
+
+    def view(self, text: str, metadata: Mapping[Any, Any]) -> Self:
+        """For a condition to look at: the same context, with other text and more metadata."""
+        view = copy.copy(self)
+        view.text, view.metadata = text, {**self.metadata, **metadata}
+        return view
 
     def page(self, key: str | None = None) -> ContextWindow:
         """The window whose changes go to the named page. With no name, `context`."""
@@ -86,6 +108,8 @@ class Content:
 
     def read(self, key: str | None = None) -> ContextWindow:
         """A page as this run sees it, pulled if need be, without adding it to the prompt."""
+        if self.early_reader and key is not None:
+            return self.early_reader(key)
         return self.desk.read(key) if self.desk and key is not None else self.page(key)
 
     def lore(self, key: str, page: str | None = None) -> str | None:

@@ -34,9 +34,11 @@ class Desk:
         shaping: bool = False,
     ) -> None:
         self._frame, self._scope, self._shaping = frame, scope, shaping
-        self._given = (*scope.given, given) if given else scope.given
+        self._given = scope.given
         # The windows of the steps around this one, each with how many of the scope's writes came before them.
         self._inherited = inherited
+        # What the step itself is given is its newest change, so it lies over everything.
+        self._own_given = given or {}
         self.many = many
         self._own_page = keys[0] if keys and not many else None
         own_slots = keys if many else ()
@@ -53,6 +55,7 @@ class Desk:
 
         self.windows: dict[str | None, ContextWindow] = {None: self._open(None)}
         self._echoed: dict[str, int] = {}
+        self._redone: dict[str | None, int] = {}
         self.workspace = MiniBank()
         named = (slot for windows in self._offered() for slot in windows if slot is not None)
         for slot in dict.fromkeys([*own_slots, *scope.slots, *named]):
@@ -64,7 +67,7 @@ class Desk:
         return self.windows[None]
 
     def _offered(self) -> list[Windows]:
-        return [*self._given, *(windows for _, windows in self._inherited)]
+        return [*self._given, *(windows for _, windows in self._inherited), self._own_given]
 
     def page(self, key: str) -> ContextWindow:
         if key not in self.windows and not (key == self._own_page == self.destination):
@@ -85,7 +88,7 @@ class Desk:
         sources += [windows[name] for windows in self._given for name in names if name in windows]
         window = ContextWindow.of(Snapshot.viewing(sources))
         writes, shown = self._scope.writes, 0
-        for before, windows in self._inherited:
+        for before, windows in (*self._inherited, (len(writes), self._own_given)):
             if above := [windows[name] for name in names if name in windows]:
                 window.show(write.change for write in writes[shown:before] if self._shows(slot, write))
                 window, shown = ContextWindow.of(Snapshot.viewing([window.snapshot(), *above])), before
@@ -106,11 +109,13 @@ class Desk:
                 if self._shows(slot, write):
                     window.show([write.change])
 
-    def redo(self, writes: Iterable[Write]) -> None:
+    def redo(self, writes: Sequence[Write]) -> None:
         """Make changes that were noted before these windows were opened."""
         for write in writes:
             (self.context if write.slot is None else self.page(write.slot)).apply(write.change)
-        self._echo()
+        if writes:
+            self._redone = {slot: len(window.changes or ()) for slot, window in self.windows.items()}
+            self._echo()
 
     def pull_page(self, key: str, *, into_window: bool) -> None:
         """Bring in one more stored page. It never hides what the run has written."""
@@ -202,7 +207,8 @@ class Desk:
                 self.pulls.append(pull)
                 self._pulls.append(pull)
             window.shaping = None
-            window.changes = [change for change in window.changes or () if not isinstance(change, Removal)]
+            changes, redone = window.changes or [], self._redone.get(slot, 0)
+            window.changes = changes[:redone] + [one for one in changes[redone:] if not isinstance(one, Removal)]
             if slot in self._echoed:
                 self._echoed[slot] = len(window.changes)
 

@@ -15,6 +15,7 @@ from contexts.core.errors import ContextError
 from contexts.core.snapshot import Snapshot
 from contexts.core.writeback import Seen, WriteMode
 from pipelines.engine.errors import LimitReached, PipelineError, TimedOut
+from pipelines.engine.hooks import awaiting
 from pipelines.engine.host import Host
 from pipelines.engine.model import Usage
 from pipelines.engine.records import Outcome, StepRecord, Trace
@@ -45,10 +46,16 @@ class Execution:
         """Each page as it was when the run first pulled it."""
         keys = list(keys)
         if any(key not in self._pages for key in keys):
-            with self._lock:
-                if absent := [key for key in keys if key not in self._pages]:
-                    self._keep(self.host.read_pages(absent))
+            if awaiting.get():
+                self.host.spawn(lambda: self._read(keys)).result()
+            else:
+                self._read(keys)
         return {key: self._pages[key] for key in keys}
+
+    def _read(self, keys: list[str]) -> None:
+        with self._lock:
+            if absent := [key for key in keys if key not in self._pages]:
+                self._keep(self.host.read_pages(absent))
 
     def adopt_page(self, key: str, snapshot: Snapshot) -> None:
         """A page that a hook read for itself and merged in."""

@@ -12,7 +12,7 @@ from contexts.bank import DEFAULT_PAGE
 from contexts.core.changes import AddTurn
 from contexts.core.entry import Turn
 from contexts.core.errors import BadInput, Conflict, ContextError
-from contexts.core.limits import check_key, make_storable
+from contexts.core.limits import LIMITS, check_key, check_text, make_storable
 from contexts.core.merging import as_changes
 from contexts.core.minibank import MiniBank
 from contexts.core.snapshot import Snapshot
@@ -28,6 +28,7 @@ from pipelines.engine.pipe import ANSWER
 from pipelines.engine.records import Outcome, StepRecord, Write
 from pipelines.engine.scope import Scope, Windows
 from pipelines.engine.step import Keys, Runnable, Text, as_keys, text_of
+from pipelines.engine.stopping import current_signal
 
 CONVERSATION = "conversation"
 
@@ -125,14 +126,14 @@ class Pipeline(Runnable):
     ) -> Result:
         """Run every step, then write back. Raises PipelineError, having written nothing, if any of that fails."""
         start = content if isinstance(content, Content) else Content(content)
-        if not isinstance(start.text, str):
-            raise BadInput(f"must be text, not {type(start.text).__name__}.", field="input")
+        check_text(start.text, "input", LIMITS.upload_bytes)
         host = host or Host()
         host.run.input = start.text
         execution = Execution(host, lone_step)
         scope = Scope(metadata=dict(start.metadata))
         given: Windows = {} if start.context.is_empty() else {None: start.context.snapshot()}
         given |= {key: window.snapshot() for key, window in start.workspace_context.context_map.items()}
+        signal = current_signal.set(host.stopped)
         try:
             frame = self._enter(Frame(execution, {**start.vars, **(vars or {})}), scope, start.text)
             scope.given = tuple(filter(None, (self.given, given)))
@@ -151,6 +152,8 @@ class Pipeline(Runnable):
             raise
         except ContextError as error:
             raise PipelineError(str(error)) from error
+        finally:
+            current_signal.reset(signal)
         return result
 
     def run(self, frame: Frame, scope: Scope, text: str, name: str) -> Outcome:

@@ -195,8 +195,9 @@ class Step(Runnable):
         return next(visits, self.own_metadata)
 
     def pull_meta_page_keys_into_pipe_metadata(self) -> Self:
-        """Each execution does this by itself."""
-        self.pipe_metadata.update(self.metadata_pages(Content()))
+        """Each execution does this by itself, and what it pulls is never passed on."""
+        if self.pipe_metadata is self.own_metadata:
+            self.own_metadata.update(self.metadata_pages(Content()))
         return self
 
     def metadata_pages(self, content: Content) -> Mapping[Any, Any]:

@@ -5,16 +5,16 @@ import re
 from typing import TYPE_CHECKING, Any
 
 from contexts.bank import DEFAULT_PAGE
-from contexts.core.errors import BadInput, ContextError
+from contexts.core.errors import BadInput
 from contexts.core.limits import check_key, make_storable
-from contexts.core.merging import as_changes
+from contexts.core.merging import as_changes, under_scheme
 from contexts.core.minibank import MiniBank
 from contexts.core.window import ContextWindow
 from pipelines.engine.content import Content, parse_answer
 from pipelines.engine.desk import Desk
 from pipelines.engine.errors import PipelineError, Rejected
 from pipelines.engine.execution import Frame, checkpointed, inside
-from pipelines.engine.hooks import Stage, resolve
+from pipelines.engine.hooks import Stage, describe, resolve
 from pipelines.engine.records import Outcome, StepRecord, Write
 from pipelines.engine.scope import Scope
 from pipelines.engine.step import running, text_of
@@ -87,12 +87,14 @@ class StepRun:
     def go(self, carried: list[Write]) -> Outcome:
         step, content = self.step, self.content
         early: list[Write] = []
+        content.early_reader = lambda key: Desk(self.frame, self._visible_scope()).read(key)
         if "pre_init" in step.hooks:
             self._sit_at(Desk(self.frame, Scope(), shaping=True))
             self._call("pre_init")
             self.desk.stop_shaping()
             early = self.desk.take_writes(self.record.path)
         self._pull([pull.page for pull in content.desk.pulls] if content.desk else [])
+        content.early_reader = None
         self.desk.redo([*early, *carried])
         self._call("pre_validate")
         self._call("pre_validate_minibank")
@@ -115,6 +117,9 @@ class StepRun:
 
     def _will_produce(self) -> bool:
         return not self._redirected() and not self.content.skips_call
+
+    def _visible_scope(self) -> Scope:
+        return self.scope if self.step.pulls_pipeline or self.step is self.frame.execution.lone_step else Scope()
 
     def _sit_at(self, desk: Desk) -> None:
         self.content.desk = desk
@@ -142,7 +147,7 @@ class StepRun:
             keys = [DEFAULT_PAGE]
         desk = Desk(
             frame,
-            self.scope if step.pulls_pipeline else Scope(),
+            self._visible_scope(),
             keys,
             many=many,
             pull=step.pulls_global,
@@ -176,8 +181,7 @@ class StepRun:
                 error.hook = error.hook or label
                 raise
             except Exception as error:
-                reason = str(error) if isinstance(error, ContextError) else f"{type(error).__name__}: {error}"
-                raise PipelineError(reason, hook=label) from error
+                raise PipelineError(describe(error), hook=label) from error
             self.frame.check()
             if stage == "validate" and (answer is False or content.rejection is not None):
                 content.rejection = content.rejection or f"{label} rejected the output"
@@ -193,7 +197,8 @@ class StepRun:
         content = self.content
         context, workspace, answer = content.context, content.workspace_context, None
         if isinstance(returned, ContextWindow):
-            context = returned
+            # A lambda that edits one of the step's pages returns that page, which replaces nothing.
+            context = context if any(returned is ours for ours in self.desk.windows.values()) else returned
         elif isinstance(returned, MiniBank):
             workspace = returned
         elif isinstance(returned, Content):
@@ -217,34 +222,50 @@ class StepRun:
     def _judge(self) -> Outcome | None:
         """Validate the output, then transform it or deal with its rejection. Gives an outcome to ask for a retry."""
         step, content = self.step, self.content
-        if not self._redirected() and (step.validator_pipe or "validate" in step.hooks):
+        # Where an earlier hook sends the run next does not spare the output its validators.
+        flow, content.flow = content.flow, "next"
+        if step.validator_pipe or "validate" in step.hooks:
             self.pass_on()
             before_validators = self.scope.fork()
-            if step.validator_pipe:
-                self._ask_validator_pipe(step.validator_pipe)
-            if content.rejection is None:
-                self._call("validate")
+            self._validate()
+            if self._repeats():
+                return self._retry(before_validators)
             if content.rejection is not None:
-                self.record.trace.notes.append(f"Rejected: {content.rejection}")
-            if content.flow == "repeat":
-                self._keep_metadata()
-                retry = self.scope.since(before_validators, make_storable(content.text))
-                retry.flow, retry.carried = "retry", self.desk.take_writes(self.record.path)
-                return retry
-        rejection, content.rejection = content.rejection, None
-        if rejection is None:
-            if step.transformation_pipe:
-                content.text = self.run_inside(step.transformation_pipe, content.text, "transformation").output
-            flow, content.flow = content.flow, "next"
-            self._call("transform")
-            content.flow = flow if content.flow == "next" else content.flow
-        elif content.flow == "next":
-            if not step.branch_pipe and "on_failure" not in step.hooks:
-                raise Rejected(rejection)
-            if step.branch_pipe:
-                content.text = self.run_inside(step.branch_pipe, content.text, "branch").output
-            self._call("on_failure")
+                if not self._redirected():
+                    self._deal_with_rejection()
+                return self._retry(before_validators) if self._repeats() else None
+            flow, content.flow = content.flow if self._redirected() else flow, "next"
+        if step.transformation_pipe:
+            content.text = self.run_inside(step.transformation_pipe, content.text, "transformation").output
+        self._call("transform")
+        content.flow = content.flow if self._redirected() else flow
         return None
+
+    def _repeats(self) -> bool:
+        return self.content.flow == "repeat"
+
+    def _validate(self) -> None:
+        if self.step.validator_pipe:
+            self._ask_validator_pipe(self.step.validator_pipe)
+        if self.content.rejection is None:
+            self._call("validate")
+        if self.content.rejection is not None:
+            self.record.trace.notes.append(f"Rejected: {make_storable(self.content.rejection)}")
+
+    def _deal_with_rejection(self) -> None:
+        step, content = self.step, self.content
+        content.last_rejection, content.rejection = content.rejection, None
+        if not step.branch_pipe and "on_failure" not in step.hooks:
+            raise Rejected(content.last_rejection or "")
+        if step.branch_pipe:
+            content.text = self.run_inside(step.branch_pipe, content.text, "branch").output
+        self._call("on_failure")
+
+    def _retry(self, before_validators: Scope) -> Outcome:
+        self._keep_metadata()
+        retry = self.scope.since(before_validators, make_storable(self.content.text))
+        retry.flow, retry.carried = "retry", self.desk.take_writes(self.record.path)
+        return retry
 
     def _ask_validator_pipe(self, pipe: "Runnable") -> None:
         content = self.content
@@ -283,7 +304,8 @@ class StepRun:
         if step.updates_pipeline or step is self.frame.execution.lone_step:
             if step.given and not self._gave:
                 self._gave = True
-                writes[:0] = [w for slot, given in step.given.items() for w in desk.bind(path, slot, as_changes(given))]
+                given = ((slot, under_scheme(as_changes(window), step.scheme)) for slot, window in step.given.items())
+                writes[:0] = [write for slot, changes in given for write in desk.bind(path, slot, changes)]
             slots = list(desk.workspace.context_map) if desk.many else []
             slots += [write.slot for write in writes if write.slot is not None]
             slots += [pull.slot for pull in desk.pulls if pull.slot is not None]

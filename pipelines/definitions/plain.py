@@ -1,0 +1,60 @@
+"""Data as templates see it. MiniJinja would call Python objects' methods, outside its fuel limit; these hide them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from pipelines.engine.content import to_json
+
+_SCALARS = (str, int, float, bool, type(None))
+_READERS = ("get", "items", "keys", "values")
+
+
+def as_data(value: Any) -> Any:
+    """A copy made of JSON's own types."""
+    return value if type(value) in _SCALARS else msgspec.json.decode(to_json(value))
+
+
+def sealed(value: Any) -> Any:
+    """Mappings are sealed only as far as they are read, so a template pays for what it uses."""
+    if type(value) in _SCALARS:
+        return value
+    if isinstance(value, Mapping):
+        return _Map({key if isinstance(key, str) else str(key): item for key, item in value.items()})
+    return _List(map(sealed, value)) if isinstance(value, list | tuple) else sealed(as_data(value))
+
+
+class _List(list[Any]):
+    def __getattribute__(self, name: str) -> Any:
+        if not name.startswith("_"):
+            raise AttributeError(f"a list has no method {name!r}")
+        return super().__getattribute__(name)
+
+
+class _Map(dict[str, Any]):
+    _missed = None
+
+    def __getitem__(self, key: str) -> Any:
+        # MiniJinja next tries an attribute, and a missing field named `items` must be undefined, not a method.
+        self._missed = None if key in self else key
+        return sealed(super().__getitem__(key))
+
+    def __getattribute__(self, name: str) -> Any:
+        if not name.startswith("_"):
+            missed, self._missed = self._missed, None
+            if name not in _READERS or name == missed:
+                raise AttributeError(f"an object has no method {name!r}")
+        return super().__getattribute__(name)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self[key] if key in self else default
+
+    def keys(self) -> Any:
+        return _List(self)
+
+    def values(self) -> Any:
+        return _List(self[key] for key in self)
+
+    def items(self) -> Any:
+        return _List(_List((key, self[key])) for key in self)
