@@ -16,6 +16,7 @@ from contexts.core.minibank import MiniBank
 from contexts.core.window import ContextWindow
 from pipelines.actions import CHANGING_ACTIONS
 from pipelines.definitions.binding import BoundAction
+from pipelines.definitions.calls import CallSite
 from pipelines.definitions.schema import (
     Action,
     ContextStep,
@@ -25,7 +26,7 @@ from pipelines.definitions.schema import (
     StepSpec,
     WindowSpec,
 )
-from pipelines.definitions.templates import KeyTemplate, Template, split_key_templates
+from pipelines.definitions.templates import KeyTemplate, Template, known_at_start, split_key_templates
 from pipelines.engine import Content, Pipe, Pipeline
 from pipelines.engine.model import Model
 from pipelines.engine.step import Runnable, Step, Text
@@ -48,6 +49,10 @@ class Compiled:
     pipeline: Pipeline = field(default_factory=Pipeline)
     models: set[str] = field(default_factory=set)
     calls: set[str] = field(default_factory=set)
+    call_sites: list[CallSite] = field(default_factory=list)
+    step_names: set[str] = field(default_factory=set)
+    # How deep its containers nest, through calls too.
+    depth: int = 0
     templates: list[Template] = field(default_factory=list)
     pulled: list[KeyTemplate] = field(default_factory=list)
     minibanks: list[KeyTemplate] = field(default_factory=list)
@@ -59,16 +64,25 @@ class Compiled:
         """The variables that its templates use, and for each whether a page key is among them."""
         used: dict[str, bool] = {}
         for template in self.templates:
-            for name in sorted(name.split(".")[1] for name in template.names if name.startswith("vars.")):
+            for name in sorted(template.used_vars):
                 used[name] = used.get(name, False) or isinstance(template, KeyTemplate)
+        for site in self.call_sites:
+            for name, in_key in site.needed_vars():
+                used[name] = used.get(name, False) or in_key
         return used
+
+    @functools.cached_property
+    def visible_steps(self) -> set[str]:
+        """What `steps.NAME` may name: its own steps, and those of the pipelines that it calls."""
+        return self.step_names.union(*(site.callee.visible_steps for site in self.call_sites))
+
+    @property
+    def defaults(self) -> dict[str, Any]:
+        return {name: one.default for name, one in self.definition.vars.items() if "default" in one.model_fields_set}
 
     def with_defaults(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """A run's variables. Refuses them if one that a template uses is missing, or is blank in a page key."""
-        declared = self.definition.vars
-        values = {name: one.default for name, one in declared.items() if "default" in one.model_fields_set} | dict(
-            given
-        )
+        values = self.defaults | dict(given)
         for name, in_key in self.used_vars.items():
             if name not in values:
                 raise BadInput("is used by the pipeline, and was not given.", field=f"vars.{name}")
@@ -80,6 +94,9 @@ class Compiled:
 
 def compile_definition(definition: Definition, catalogue: Catalogue) -> Compiled:
     """Raises `InvalidDefinition`, with every fault found."""
+    # It registers the containers with `build`, so it needs this module to be whole.
+    import pipelines.definitions.containers  # noqa: F401
+
     return Compiler(definition, catalogue).compile()
 
 
@@ -88,7 +105,8 @@ class Compiler:
         self.catalogue = catalogue
         self.compiled = Compiled(definition)
         self.errors: list[BadInput] = []
-        self._step_names: set[str] = set()
+        self.depth = 0
+        self._callees: dict[str, Compiled | None] = {}
         self._jump_targets: list[str] = []
 
     def compile(self) -> Compiled:
@@ -154,6 +172,20 @@ class Compiler:
             self.fault(f"there is no model named {name!r}.", at)
         return model
 
+    def callee(self, name: str, at: str) -> Compiled | None:
+        if name not in self._callees:
+            self._callees[name] = None
+            try:
+                self._callees[name] = self.catalogue.pipeline(name)
+            except InvalidDefinition as error:
+                self.fault(f"{name!r} cannot be called: {error.errors[0]}", at)
+            except BadInput as error:
+                self.fault(error.message, at)
+            else:
+                if self._callees[name] is None:
+                    self.fault(f"there is no pipeline named {name!r}.", at)
+        return self._callees[name]
+
     def add_steps(self, pipeline: Pipeline, specs: list[StepSpec], at: str) -> Pipeline:
         outer = self._jump_targets
         self._jump_targets = names = [spec.name or f"step-{number}" for number, spec in enumerate(specs, 1)]
@@ -167,8 +199,15 @@ class Compiler:
     def step(self, spec: StepSpec, at: str, default_name: str) -> Runnable:
         step = build(spec, self, at)
         step.name = spec.name or default_name
-        self._step_names.add(step.name)
+        self.compiled.step_names.add(step.name)
         return step.set_timeout(spec.timeout)
+
+    def lone_step(self, spec: StepSpec, at: str, default_name: str) -> Runnable:
+        """One that is in no list, so has nowhere to jump to."""
+        outer, self._jump_targets = self._jump_targets, []
+        step = self.step(spec, at, default_name)
+        self._jump_targets = outer
+        return step
 
     def give_context(self, target: Runnable, spec: ContextStep | Definition, at: str) -> None:
         def window(given: WindowSpec, place: str) -> ContextWindow:
@@ -203,17 +242,15 @@ class Compiler:
         for stage, actions in spec.hooks.items():
             for index, action in enumerate(actions):
                 place = f"{at}.hooks.{stage}[{index}]"
-                step.add_hook(stage, self._action(action, place), action.use)
+                step.add_hook(stage, self.action(action, place), action.use)
                 # A removal before the model only shapes the prompt, so it goes to no page.
                 if not (stage.startswith("pre_") and action.use.startswith("remove_")):
                     self._check_destination(action, spec, keys, place)
         for name in HELPER_PIPES:
             if (helper := getattr(spec, name)) is not None:
-                outer, self._jump_targets = self._jump_targets, []
-                setattr(step, name, self.step(helper, f"{at}.{name}", name.removesuffix("_pipe")))
-                self._jump_targets = outer
+                setattr(step, name, self.lone_step(helper, f"{at}.{name}", name.removesuffix("_pipe")))
 
-    def _action(self, action: Action, at: str) -> BoundAction:
+    def action(self, action: Action, at: str) -> BoundAction:
         bound = BoundAction(action, at, self)
         target = bound.fixed.get("to")
         if action.use == "jump" and target is not None and target not in self._jump_targets:
@@ -235,12 +272,8 @@ class Compiler:
     def _check_step_references(self) -> None:
         for template in self.compiled.templates:
             for name in sorted(name.split(".")[1] for name in template.names if name.startswith("steps.")):
-                if name not in self._step_names and not self.compiled.calls:
+                if name not in self.compiled.visible_steps and all(self._callees.values()):
                     self.fault(f"uses steps.{name}, but there is no step with that name.", template.field)
-
-
-def known_at_start(template: Template, *also: str) -> bool:
-    return template.roots <= {"vars", "run", "now", *also}
 
 
 def fixed_window(spec: WindowSpec, seed: str) -> ContextWindow:

@@ -146,7 +146,7 @@ class PathSpec(PartSpec):
     steps: list["StepSpec"] = Field([], max_length=MAX_STEPS)
     function: Action | None = None
     """A registered function or built-in action, in place of steps."""
-    risk: Literal["low", "medium", "high"] = "low"
+    risk: limits.Risk = "low"
     """Above low, the safety agent must approve each use."""
     when: str | None = None
     """A condition. It makes this a reserve path, hidden until the condition first holds."""

@@ -169,6 +169,9 @@ class DurableHost(Host):
         if outcome.metadata:
             check_json(outcome.metadata, "metadata")
 
+    def without_secrets(self, error: str) -> str:
+        return scrub(error)
+
     def checkpoint(self, record: StepRecord) -> None:
         step = {"path": record.path, "visit": record.visit, "reusable": record.outcome is not None}
         if record.trace.error:

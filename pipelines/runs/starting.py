@@ -14,8 +14,8 @@ from contexts.core.errors import BadInput, Conflict, NotFound
 from contexts.core.limits import LIMITS, check_json, check_key, check_text
 from contexts.services.minibanks import get_minibank
 from contexts.storage.connection import borrowed_connection, query
-from pipelines.definitions.compiler import Compiled, known_at_start
-from pipelines.definitions.templates import KeyTemplate
+from pipelines.definitions.compiler import Compiled
+from pipelines.definitions.templates import KeyTemplate, known_at_start
 from pipelines.engine import Content
 from pipelines.engine.host import RunInfo
 from pipelines.models import Run
@@ -158,14 +158,19 @@ def turn_keys(run: Run, compiled: Compiled) -> set[str]:
     return set() if run.trial else pulled & written
 
 
-def known_pages(compiled: Compiled, content: Content, actor: Actor) -> tuple[set[str], set[str]]:
+def known_pages(
+    compiled: Compiled, content: Content, actor: Actor, *, called: bool = False
+) -> tuple[set[str], set[str]]:
     """The pages that it will pull, and those that it will take turns to write, as far as `content` tells."""
 
     def known(templates: list[KeyTemplate]) -> set[str]:
-        # `input` is the run's only for the first step.
-        first = ("write_back", "conversation", "steps[0].page_keys", "steps[0].minibank")
+        # `input` is the run's only for the first step, and a call may set variables from what steps produce.
+        first = () if called else ("write_back", "conversation", "steps[0].page_keys", "steps[0].minibank")
         return {
-            one(content) for one in templates if known_at_start(one, "input" if one.field.startswith(first) else "")
+            one(content)
+            for one in templates
+            if known_at_start(one, "input" if one.field.startswith(first) else "")
+            and one.used_vars <= content.vars.keys()
         }
 
     pulled, written = known(compiled.pulled), known(compiled.written)
@@ -177,6 +182,9 @@ def known_pages(compiled: Compiled, content: Content, actor: Actor) -> tuple[set
     conversation = known([compiled.conversation] if compiled.conversation else [])
     actor.check(pulled | written | conversation)
     back = compiled.definition.write_back
-    if not compiled.definition.take_turns or (back and not back.take_turns):
-        return pulled, set()
-    return pulled | conversation, conversation | (written if back and back.mode != "propose" else set())
+    pulled, written = pulled | conversation, conversation | (written if back and back.mode != "propose" else set())
+    for site in compiled.call_sites:
+        given = Content(vars=site.vars_at_start(content), run=content.run)
+        also_pulled, also_written = known_pages(site.callee, given, actor, called=True)
+        pulled, written = pulled | also_pulled, written | also_written
+    return pulled, written if compiled.definition.take_turns and (not back or back.take_turns) else set()

@@ -27,6 +27,7 @@ class StoredCatalogue:
     def __init__(self, versions: Mapping[str, int] | None = None, callers: tuple[str, ...] = ()) -> None:
         self.versions = dict(versions or {})
         self._callers = callers
+        self._compiled: dict[str, Compiled] = {}
 
     def model(self, name: str) -> Model | None:
         row = LanguageModel.objects.filter(name=name).first()
@@ -42,7 +43,9 @@ class StoredCatalogue:
             if current is None:
                 return None
             self.versions[name] = current
-        return self.compile(PipelineVersion.objects.get(pk=self.versions[name]).definition)
+        if name not in self._compiled:
+            self._compiled[name] = self.compile(PipelineVersion.objects.get(pk=self.versions[name]).definition)
+        return self._compiled[name]
 
     def compile(self, data: object) -> Compiled:
         definition = parse_definition(data)

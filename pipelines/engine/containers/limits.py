@@ -1,5 +1,10 @@
 """The containers' defaults and bounds."""
 
+from typing import Literal, get_args
+
+Risk = Literal["low", "medium", "high"]
+RISKS: tuple[Risk, ...] = get_args(Risk)
+
 MAX_DEPTH = 12
 MAX_ITEMS = 10_000
 DEFAULT_CONCURRENCY = 16

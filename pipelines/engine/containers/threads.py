@@ -1,0 +1,57 @@
+"""Doing numbered jobs at the same time, on as many of the run's spare threads as can be had."""
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import FIRST_EXCEPTION, Future, wait
+
+from pipelines.engine.errors import PipelineError
+from pipelines.engine.execution import WATCH_SECONDS, Aborted, Frame
+from pipelines.engine.records import Outcome
+
+
+def side_by_side(frame: Frame, job: Callable[[Frame, int], Outcome], count: int, at_once: int) -> list[Outcome]:
+    """After a failure no new step starts, and those in flight finish, so that a retry need not pay for them."""
+    execution, abort = frame.execution, threading.Event()
+    inner = frame.but(aborts=(*frame.aborts, abort))
+    waiting = deque(range(count))
+    outcomes: dict[int, Outcome] = {}
+    failures: dict[int, PipelineError] = {}
+
+    def work() -> None:
+        while not abort.is_set():
+            try:
+                number = waiting.popleft()
+            except IndexError:
+                return
+            try:
+                outcomes[number] = job(inner, number)
+            except PipelineError as error:
+                failures[number] = error
+                abort.set()
+
+    def work_on_spare_thread() -> None:
+        try:
+            work()
+        finally:
+            execution.spare_threads.release()
+
+    threads: set[Future[None]] = set()
+    wanted = min(count, at_once)
+    try:
+        while wanted > 1 and len(threads) < wanted and execution.spare_threads.acquire(blocking=False):
+            threads.add(execution.host.spawn(work_on_spare_thread))
+        if len(threads) < wanted:
+            # Never waiting for a thread is what keeps nested splitters from blocking each other.
+            work()
+            execution.host.before_waiting()
+        while threads:
+            ended, threads = wait(threads, max(min(frame.seconds_left, WATCH_SECONDS), 0), FIRST_EXCEPTION)
+            for thread in ended:
+                thread.result()
+            frame.check()
+    finally:
+        abort.set()
+    if failures:
+        raise failures[min(failures, key=lambda number: (isinstance(failures[number], Aborted), number))]
+    return [outcomes[number] for number in range(count)]
