@@ -17,9 +17,10 @@ from tpipe_site.postgres.binaries import find_client
 from tpipe_site.postgres.connections import connection_string
 
 ARCHIVE_MARK = b"PGDMP"
-# Migrations and idle processes fill these, so their rows are nobody's work.
 TRANSIENT_TABLES = ("django_session", "pipelines_worker")
-HOUSEKEEPING_TABLES = {"django_migrations", "django_content_type", "auth_permission", *TRANSIENT_TABLES}
+ROLE_TABLES = ("auth_permission", "auth_group", "auth_group_permissions")
+# Migrations and idle processes fill these, so their rows are nobody's work.
+HOUSEKEEPING_TABLES = {"django_migrations", "django_content_type", *ROLE_TABLES, *TRANSIENT_TABLES}
 BEFORE_RESTORE = b"BEGIN; SET client_min_messages = error; DROP SCHEMA public CASCADE; CREATE SCHEMA public;\n"
 # New ids keep a live process from trusting what it cached of the pages that were replaced.
 AFTER_RESTORE = b"SET search_path = public; UPDATE contexts_page SET uid = gen_random_uuid(); COMMIT; ANALYZE;\n"

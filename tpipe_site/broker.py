@@ -89,7 +89,3 @@ class Transport(stock.Transport):
         if self._notify_waiter is None:
             self._notify_waiter = stock._NotifyWaiter(connection_string())
         return self._notify_waiter
-
-    def drain_events(self, connection: Any, timeout: float | None = None, **kwargs: Any) -> None:
-        # A worker notices SIGTERM only between these calls.
-        super().drain_events(connection, timeout and min(timeout, 0.5))

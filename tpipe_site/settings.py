@@ -98,7 +98,12 @@ TPIPE_QUEUE_IN_DATABASE = not os.environ.get("CELERY_BROKER_URL")
 if TPIPE_QUEUE_IN_DATABASE:
     CELERY_BROKER_URL = "pgmq://database"
     CELERY_BROKER_TRANSPORT = "tpipe_site.broker:Transport"
-    CELERY_BROKER_TRANSPORT_OPTIONS = {"use_notify": True, "wait_time_seconds": 0, "visibility_timeout": 30}
+    CELERY_BROKER_TRANSPORT_OPTIONS = {
+        "use_notify": True,
+        "wait_time_seconds": 0,
+        "polling_interval": 2,
+        "visibility_timeout": 30,
+    }
 CELERY_BROKER_CONNECTION_MAX_RETRIES = None
 CELERY_BROKER_CONNECTION_RETRY_ON_STARTUP = True
 CELERY_TASK_IGNORE_RESULT = True
@@ -107,8 +112,7 @@ CELERY_WORKER_POOL = "threads"
 CELERY_WORKER_CONCURRENCY = TPIPE_WORKER_SLOTS + 4
 CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
 CELERY_WORKER_HIJACK_ROOT_LOGGER = False
-# The default scheduler keeps a state file, which a crash can corrupt. Schedules are rows, so none is needed.
-CELERY_BEAT_SCHEDULER = "celery.beat:Scheduler"
+CELERY_BEAT_SCHEDULER = "tpipe_site.beat:Scheduler"
 CELERY_BEAT_SCHEDULE = {
     "tick": {"task": "pipelines.tasks.tick", "schedule": 1.0, "options": {"expires": 5}},
     "prune": {"task": "pipelines.tasks.prune", "schedule": crontab(minute=17), "options": {"expires": 3600}},

@@ -12,7 +12,8 @@ from tpipe_site.errors import SetupError
 
 logger = logging.getLogger(__name__)
 
-POLL_SECONDS = 0.1
+POLL_SECONDS = 0.05
+IDLE_POLL_SECONDS = 0.5
 STEADY_SECONDS = 30
 LONGEST_PAUSE_SECONDS = 10
 START_ATTEMPTS = 3
@@ -77,7 +78,7 @@ class Supervisor:
             child.process.terminate()
         began = time.monotonic()
         while time.monotonic() - began < self.drain_seconds and any(c.process.poll() is None for c in self.children):
-            time.sleep(POLL_SECONDS / 5)
+            time.sleep(POLL_SECONDS)
         for child in self.children:
             child.kill()
 
@@ -87,13 +88,13 @@ class Supervisor:
     def wait_until(self, is_ready: Callable[[], bool]) -> None:
         """For start-up, when a child that keeps failing is a fault to report rather than to ride out."""
         while not is_ready():
-            self.tend()
+            self.tend(POLL_SECONDS)
             for child in self.children:
                 if child.quick_exits >= START_ATTEMPTS:
                     raise SetupError(f"The {child.name} process cannot start. Its messages are above.")
 
-    def tend(self) -> None:
-        time.sleep(POLL_SECONDS)
+    def tend(self, pause: float = IDLE_POLL_SECONDS) -> None:
+        time.sleep(pause)
         for child in self.children:
             child.keep_alive()
 
