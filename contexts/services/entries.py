@@ -101,7 +101,8 @@ def _relinked(entry: LoreEntry, old_key: str, new_key: str) -> dict[str, list[st
     return {name: [new_key if key == old_key else key for key in getattr(entry, name)] for name in _LINKS}
 
 
-def delete_entry(page_key: str, key: str, *, actor: Actor, expected: Expected = None) -> None:
+def delete_entry(page_key: str, key: str, *, actor: Actor, expected: Expected = None) -> Page:
     with lock_page(page_key, actor) as page:
         _current_entry(page.row, key, expected)
         page.write([RemoveEntry(key)])
+    return page.row
