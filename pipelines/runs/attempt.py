@@ -8,9 +8,12 @@ from django.db import Error as DatabaseError
 from contexts.access import current_actor
 from contexts.core.errors import ContextError
 from pipelines.engine.errors import Interrupted, PipelineError
+from pipelines.models import Run
 from pipelines.runs.durable import DurableHost
+from pipelines.runs.ending import end_run
 from pipelines.runs.leases import hand_back
 from pipelines.runs.queue import Claim
+from pipelines.schedules.marks import page_is_gone
 from pipelines.services.catalogue import compiled_for
 
 log = logging.getLogger(__name__)
@@ -33,6 +36,9 @@ def attempt_run(claim: Claim, host: DurableHost) -> None:
 
 def _execute(claim: Claim, host: DurableHost) -> None:
     run = claim.run
+    if host.patiently(lambda: page_is_gone(run)):
+        end_run(run.pk, Run.Status.CANCELLED, attempt=run.attempt, error="Its page has been deleted or renamed.")
+        return
     try:
         try:
             compiled = host.patiently(lambda: compiled_for(run, claim.version_created, claim.models_stamp))

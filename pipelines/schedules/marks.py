@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from contexts.models import Page
 from contexts.storage.connection import query
 from pipelines.models import Run, Schedule
 
@@ -56,6 +57,11 @@ class FoundPage(NamedTuple):
 def next_pages(schedule: Schedule, prefix: str, after: int, most: int) -> list[FoundPage]:
     rows = query(_NEXT_PAGES, {"schedule": schedule.pk, "prefix": prefix, "after": after, "most": most})
     return [FoundPage(*row) for row in rows]
+
+
+def page_is_gone(run: Run) -> bool:
+    """Whether a `for_each` run's page has lost its key since the run was queued. Running would make the page anew."""
+    return run.for_page is not None and not Page.objects.live().filter(pk=run.for_page, key=run.vars["page"]).exists()
 
 
 def mark_done(run: Run) -> None:

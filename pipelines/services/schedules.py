@@ -93,7 +93,9 @@ def save_schedule(fields: Mapping[str, Any], schedule: Schedule | None = None, *
         # A firing that is already due is still owed.
         elif not schedule.next_due_at or (schedule.timing != old_timing and schedule.next_due_at > now):
             schedule.next_due_at = next(schedule.timing.after(now))
-        _check_startable(schedule, now)
+        # One that can no longer start can still be paused.
+        if fields != {"paused": True}:
+            _check_startable(schedule, now)
         try:
             schedule.save()
         except IntegrityError:
