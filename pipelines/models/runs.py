@@ -115,6 +115,7 @@ class Run(models.Model):
                 name="run_by_status",
             ),
             models.Index(fields=["pipeline_name", "id"], name="run_by_pipeline"),
+            models.Index(fields=["started_by", "id"], name="run_by_starter"),
             models.Index(fields=["created_at"], name="run_by_age"),
             models.Index(fields=["firing", "status"], condition=Q(firing__isnull=False), name="run_by_firing"),
         )
