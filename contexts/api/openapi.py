@@ -61,7 +61,7 @@ def describe(patterns: Iterable[URLPattern], prefix: str, info: dict[str, str]) 
             "description": f"{details}\n\nNeeds {operation.need}.".strip(),
             "parameters": _parameters(route, operation),
             "responses": _responses(method, operation, described),
-            **_request_body(operation, described),
+            **_request_body(method, operation, described),
         }
     return {
         "openapi": "3.1.0",
@@ -97,7 +97,7 @@ def _parameters(route: str, operation: Operation) -> list[dict[str, Any]]:
     ]
 
 
-def _request_body(operation: Operation, described: dict[Any, Any]) -> dict[str, Any]:
+def _request_body(method: str, operation: Operation, described: dict[Any, Any]) -> dict[str, Any]:
     if operation.form is not None:
         form = _flat_schema(operation.form)
         form["properties"]["file"] = {"type": "string", "format": "binary"}
@@ -107,7 +107,7 @@ def _request_body(operation: Operation, described: dict[Any, Any]) -> dict[str, 
         return {}
     try:
         msgspec.convert({}, operation.body)
-        required = not hasattr(operation.body, "__struct_fields__")
+        required = method != "patch" and not hasattr(operation.body, "__struct_fields__")
     except msgspec.ValidationError:
         required = True
     return {"requestBody": {"required": required, "content": _json(described[operation.body])}}

@@ -1,5 +1,3 @@
-from collections.abc import Iterator
-from contextlib import contextmanager
 from datetime import datetime
 from typing import Any
 
@@ -8,7 +6,7 @@ from contexts.api.base import ApiView, Operation
 from contexts.api.paging import ListQuery, only, where_given
 from contexts.api.shapes import COMPONENT, list_of, output, reference
 from contexts.core.errors import BadInput, Stale
-from pipelines.definitions.schema import Definition
+from pipelines.definitions.schema import Definition, parse_definition
 from pipelines.models import PipelineVersion, StoredPipeline
 from pipelines.services import pipelines
 
@@ -118,31 +116,34 @@ class PipelineView(PipelineBase):
     @Operation(CHANGE, PipelineBody, body=reference("WholePipeline"), etag=True)
     def put(self, name: str, body: Any) -> Any:
         """Replace a definition, as a new version"""
-        with self.changing(name):
-            return self.tagged(pipelines.update_pipeline(name, {"name": name} | definition_in(body), actor=self.actor))
+        return self.update(name, {"name": name} | definition_in(body), whole=True)
 
     @Operation(CHANGE, PipelineBody, body=reference("PipelineEdit"), etag=True)
     def patch(self, name: str, body: Any) -> Any:
         """Replace the top-level fields given, as a new version"""
-        with self.changing(name) as pipeline:
-            definition = pipeline.current.definition | definition_in(body)
-            return self.tagged(pipelines.update_pipeline(name, definition, actor=self.actor))
+        return self.update(name, definition_in(body), whole=False)
 
     @Operation(DELETE, etag=True)
     def delete(self, name: str) -> None:
         """Delete a pipeline
         Its runs stay.
         """
-        with self.changing(name):
+        with pipelines.changing_definitions():
+            self.check_current(pipelines.get_pipeline(name, actor=self.actor))
             pipelines.delete_pipeline(name, actor=self.actor)
 
-    @contextmanager
-    def changing(self, name: str) -> Iterator[StoredPipeline]:
+    def update(self, name: str, fields: dict[str, Any], *, whole: bool) -> Any:
         with pipelines.changing_definitions():
             pipeline = pipelines.get_pipeline(name, actor=self.actor)
-            if etag_of(pipeline) not in self.expected:
-                raise Stale(f"The pipeline {name!r} has changed; it is now at version {pipeline.current.number}.")
-            yield pipeline
+            definition = fields if whole else pipeline.current.definition | fields
+            # As on every other route, a malformed body is told so before its ETag is looked at.
+            parse_definition(definition)
+            self.check_current(pipeline)
+            return self.tagged(pipelines.update_pipeline(name, definition, actor=self.actor))
+
+    def check_current(self, pipeline: StoredPipeline) -> None:
+        if etag_of(pipeline) not in self.expected:
+            raise Stale(f"The pipeline {pipeline.name!r} has changed; it is now at version {pipeline.current.number}.")
 
 
 class PipelineVersionsView(PipelineBase):

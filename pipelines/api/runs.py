@@ -14,7 +14,7 @@ from contexts.core.writeback import WriteResult
 from pipelines import runs
 from pipelines.api.steps import Step, present_step
 from pipelines.engine.model import Usage
-from pipelines.models import Run
+from pipelines.models import Run, Schedule
 from pipelines.services.pipelines import get_pipeline
 
 FIND = Need(("read", "run"), "pipelines.view_run")
@@ -26,7 +26,14 @@ CONTROL = Need(("run",), "pipelines.change_run")
 MAX_WAIT_SECONDS = 3600
 HEAVY = ("input", "output", "vars_json", "history_json", "writes_json", "called_versions", "page_prefixes")
 
-Moment = Annotated[datetime, Meta(tz=True)]
+Moment = Annotated[
+    datetime,
+    Meta(
+        tz=True,
+        description="With a time zone, or in seconds since 1970.",
+        extra_json_schema={"type": ["string", "number"]},
+    ),
+]
 
 
 class TouchedPage(Struct):
@@ -121,7 +128,10 @@ class RunBase(ApiView):
 
     def list_runs(self, query: PipelineRunQuery, pipeline: str) -> Any:
         rows = Run.objects.visible_to(self.actor).defer(*HEAVY).annotate(version_number=F("version__number"))
-        if not self.caller.may(SEE_OTHERS):
+        # A page-limited key with no schedules sees no others anyway, and saying so lets an index find its own.
+        if not self.caller.may(SEE_OTHERS) or (
+            self.actor.prefixes and not Schedule.objects.visible_to(self.actor).exists()
+        ):
             rows = rows.filter(started_by=str(self.actor))
         rows = rows.filter(
             **where_given(pipeline_name=pipeline, status=query.status, started_by=query.started_by),
@@ -143,7 +153,9 @@ class PipelineRunsView(RunBase):
         """
         key = self.request.headers.get("Idempotency-Key")
         run = runs.start_run(name, body.input, body.vars, actor=self.actor, idempotency_key=key)
-        return self.created(self.present(run, query.wait))
+        # Set before the wait, so that a client whose wait fails can still find its run.
+        self.headers["Location"] = self.url("runs", run.pk)
+        return self.present(run, query.wait)
 
 
 class RunsView(RunBase):

@@ -1,6 +1,6 @@
 """Schemathesis against a real server. No worker runs, so no model that it invents is ever called.
 
-For a longer search, set TPIPE_FUZZ_EXAMPLES, and TPIPE_FUZZ_SEED for another one.
+For a longer search, set FUZZ_EXAMPLES, and FUZZ_SEED for another one.
 """
 
 import os
@@ -9,7 +9,7 @@ import sys
 
 from tests.support.stack import Stack
 
-EXAMPLES = os.environ.get("TPIPE_FUZZ_EXAMPLES")
+EXAMPLES = os.environ.get("FUZZ_EXAMPLES")
 
 # Half of the requests name things that exist, so that they get past 404.
 HOOKS = """
@@ -49,7 +49,7 @@ def test_schemathesis_finds_no_failure_and_no_mismatch(tmp_path):
         command = [
             *(sys.executable, "-m", "schemathesis.cli", "run", f"{stack.url}/api/v1/schema/"),
             *("--header", f"Authorization: Bearer {stack.api_key}", "--no-color", "--no-shrink"),
-            *("--seed", os.environ.get("TPIPE_FUZZ_SEED", "1"), "--max-examples", EXAMPLES or "8"),
+            *("--seed", os.environ.get("FUZZ_SEED", "1"), "--max-examples", EXAMPLES or "8"),
             *("--phases", "coverage,fuzzing" if EXAMPLES else "fuzzing", "--suppress-health-check", "all"),
             # Much that fits the schema is rightly refused: a blank key, a bad cron line, a model that is not there.
             *("--exclude-checks", "positive_data_acceptance", "--generation-database", "none"),
