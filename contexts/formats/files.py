@@ -3,12 +3,12 @@
 import base64
 import io
 import json
-import math
 import re
 import struct
 import zipfile
 import zlib
 from collections.abc import Callable, Mapping
+from decimal import Decimal
 from typing import Any
 
 from contexts.core.errors import BadInput
@@ -26,7 +26,7 @@ SNIFFED_ENTRIES = 50
 
 Reader = Callable[[dict[str, Any], Book], None]
 
-_JSON_START = re.compile(r'\s*(?:\{\s*(?:["}]|$)|\[\s*(?:[\[{\]"\d]|null|$))')
+_JSON_START = re.compile(r'\s*(?:\{|\[\s*(?:[\[{\]"\d]|null|$))')
 _OTHER_FILES = {
     b"\xd0\xcf\x11\xe0": "is an old or password-protected Excel file. Save it as .xlsx or as “CSV UTF-8”.",
     b"\xff\xd8\xff": "is a JPEG picture. Export the card as PNG, JSON or CHARX.",
@@ -37,8 +37,16 @@ _OTHER_FILES = {
 
 def read_file(data: bytes, columns: Mapping[str, str] | None = None, progress: Progress | None = None) -> Book:
     if len(data) > LIMITS.upload_bytes:
-        raise BadInput(f"is {len(data):,} bytes; the limit is {LIMITS.upload_bytes:,}.", field="file")
+        raise BadInput(f"is too large; the limit is {LIMITS.upload_bytes:,} bytes.", field="file")
     book = Book(progress)
+    try:
+        _read(data, columns, book)
+    except RecursionError:
+        raise BadInput(f"is nested more than {LIMITS.json_depth} levels deep.", field="file") from None
+    return book
+
+
+def _read(data: bytes, columns: Mapping[str, str] | None, book: Book) -> None:
     other = next((cause for start, cause in _OTHER_FILES.items() if data.startswith(start)), None)
     if data.startswith(PNG):
         _read_json(_from_png(data), book)
@@ -51,7 +59,6 @@ def read_file(data: bytes, columns: Mapping[str, str] | None = None, progress: P
         _read_json(data, book)
     else:
         sheets.read("csv", tables.csv_readings(data), columns, book)
-    return book
 
 
 def _from_png(data: bytes) -> bytes:
@@ -100,21 +107,21 @@ def _read_json(data: bytes, book: Book) -> None:
         raise BadInput("holds more objects than the entries of a full page could.", field="file")
     try:
         # Not msgspec: this takes what JavaScript writes, so half an emoji faults its entry and not the whole file.
-        parsed = json.loads(data, strict=False, parse_constant=lambda _: None, parse_float=_finite)
+        parsed = json.loads(data, strict=False, parse_constant=lambda _: None, parse_float=_as_stored)
     except json.JSONDecodeError as error:
         raise BadInput(
             f"is not valid JSON: {error.msg} (line {error.lineno}, column {error.colno}).", field="file"
         ) from None
-    except RecursionError:
-        raise BadInput(f"is nested more than {LIMITS.json_depth} levels deep.", field="file") from None
     except ValueError as error:
         raise BadInput(f"is not valid JSON in UTF-8: {error}.", field="file") from None
     reader, part = _recognise(parsed)
     reader(part, book)
 
 
-def _finite(number: str) -> float:
-    return value if math.isfinite(value := float(number)) else math.copysign(1e308, value)
+def _as_stored(number: str) -> float:
+    """Postgres gives 1e30 back as an integer, which would make an unchanged entry look changed."""
+    value = max(-1e308, min(1e308, float(number)))
+    return value if abs(value) < 1e15 else int(Decimal(repr(value)))
 
 
 def _recognise(data: object) -> tuple[Reader, dict[str, Any]]:
@@ -155,7 +162,7 @@ def _by_entries(entries: object) -> Reader:
     sample = list(entries.values()) if isinstance(entries, dict) else entries if isinstance(entries, list) else []
     names = {name for entry in sample[:SNIFFED_ENTRIES] if isinstance(entry, dict) for name in entry}
     signs: list[tuple[bool, Reader]] = [
-        ({"keywords", "entry"} <= names, agnai.read),
+        ({"keywords", "entry"} <= names and "content" not in names, agnai.read),
         (isinstance(entries, dict), tavern.read_world_info),
         ("content" in names and bool(names & {"insertorder", "alwaysActive", "secondkey"}), risu.read),
         ({"text", "keys"} <= names and "content" not in names, novelai.read),

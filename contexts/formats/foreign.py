@@ -134,6 +134,8 @@ def make(book: Book, fields: Fields, kept: Fields, decorators: Collection[str] =
         book.differs("Macros", "Only {{char}} and {{user}} are filled in; others are sent as written.", key)
     for name in "alias_keys", "secondary_keys":
         fields[name] = _usable_keys(book, key, fields.get(name, ()))
+    if "folder" in fields:
+        fields["folder"] = shorten(fields["folder"], LIMITS.key_characters)
     if "probability" in fields:
         fields["probability"] = float(fields["probability"])
     return LoreEntry(key, match_key=False, extras={"source": source, "fields": kept}, **fields)

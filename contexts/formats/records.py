@@ -17,6 +17,11 @@ COUNTS = (0, 2**31 - 1)
 _FLAGS = dict.fromkeys(["true", "yes", "y", "on", "1", "x"], True) | dict.fromkeys(
     ["false", "no", "n", "off", "0"], False
 )
+# The fields that may stand in `extensions`. Under any other name, what is there belongs to some other app.
+_EXTENDED = {
+    *("casesensitive", "matchwholewords", "risufullwordmatching", "scandepth", "selectivelogic", "probability"),
+    *("useprobability", "excluderecursion", "preventrecursion", "delayuntilrecursion"),
+}
 _KINDS = {dict: "an object", list: "a list", str: "the text", bool: "the flag", int: "the number", float: "the number"}
 
 
@@ -72,20 +77,20 @@ class Record:
     def peek(self, *names: str) -> Any:
         return self.find(*names, nested=True)[1]
 
-    def _take(self, names: tuple[str, ...], nested: bool) -> tuple[str, Any]:
-        field, value = self.find(*names, nested=nested)
+    def _take(self, names: tuple[str, ...]) -> tuple[str, Any]:
+        field, value = self.find(*names, nested=plain_name(names[0]) in _EXTENDED)
         # Once one spelling has answered, the others' values are still the file's own to keep.
         self._asked.add(plain_name(field.removeprefix("extensions.")))
         return field, value
 
     def text(self, *names: str) -> str:
-        field, value = self._take(names, False)
+        field, value = self._take(names)
         if isinstance(value, bool | list | dict):
             raise BadInput(mismatch("text", value), field=field)
         return "" if value is None else check_text(str(value), field)
 
     def flag(self, *names: str) -> bool | None:
-        field, value = self._take(names, True)
+        field, value = self._take(names)
         if value is None or isinstance(value, int | float):
             return value if value is None else bool(value)
         if not isinstance(value, str) or value.strip().lower() not in _FLAGS:
@@ -94,7 +99,7 @@ class Record:
 
     def number(self, *names: str, within: tuple[int, int]) -> int | float | None:
         """A number, brought within bounds."""
-        field, value = self._take(names, True)
+        field, value = self._take(names)
         if isinstance(value, str):
             try:
                 exact = max(within[0], min(within[1], Decimal(value.strip().removesuffix("%"))))
@@ -111,15 +116,17 @@ class Record:
 
     def choice(self, name: str, choices: Mapping[str, str], default: str) -> str:
         """`choices` maps each accepted spelling to what it means."""
-        field, value = self._take((name,), True)
-        meanings = {plain_name(spelling): meaning for spelling, meaning in choices.items()}
-        if value is not None and plain_name(str(value)) not in meanings:
-            raise BadInput(mismatch(f"one of {', '.join(choices)}", value), field=field)
-        return default if value is None else meanings[plain_name(str(value))]
+        field, value = self._take((name,))
+        if value is None:
+            return default
+        for spelling, meaning in choices.items():
+            if plain_name(spelling) == plain_name(str(value)[:40]):
+                return meaning
+        raise BadInput(mismatch(f"one of {', '.join(choices)}", value), field=field)
 
     def keys(self, *names: str, separators: str = ",", trim: bool = True) -> list[str]:
         """A list of keys, or one text of them. Blank ones are left out."""
-        field, value = self._take(names, False)
+        field, value = self._take(names)
         if isinstance(value, str):
             value = split_keys(check_text(value, field), separators)
         if not isinstance(value, list | None):
@@ -137,8 +144,8 @@ class Record:
     def rest(self) -> dict[str, Any]:
         rest = {name: value for name, value in self.data.items() if plain_name(name) not in self._asked}
         if self._extensions:
-            nested = self._extensions.items()
-            rest["extensions"] = {name: value for name, value in nested if plain_name(name) not in self._asked}
+            used = self._asked & _EXTENDED
+            rest["extensions"] = {name: one for name, one in self._extensions.items() if plain_name(name) not in used}
         return storable(rest)
 
 

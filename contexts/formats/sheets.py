@@ -18,7 +18,7 @@ from contexts.formats.columns import FIELDS, check_columns, map_columns, mapping
 from contexts.formats.identity import kept_in
 from contexts.formats.records import COUNTS, WEIGHTS, Record, mismatch, plain_name, split_keys
 from contexts.formats.report import Sheet
-from contexts.formats.tables import MAX_COLUMNS, Rows
+from contexts.formats.tables import MAX_COLUMNS, Rows, check_unpacked_size, filled_rows
 
 # How far down, in rows that are not empty, the headings may stand.
 HEADING_ROWS = 30
@@ -44,7 +44,7 @@ def read(format: str, readings: Iterable[tuple[str, Rows]], columns: Mapping[str
     best: list[Numbered] = []
     unreadable = None
     for name, rows in readings:
-        filled = ((number, row) for number, row in enumerate(rows, 1) if any(map(str.strip, row)))
+        filled = filled_rows(rows)
         seen: list[Numbered] = []
         try:
             found = _find_headings(filled, chosen, seen)
@@ -107,10 +107,13 @@ class _Table:
                 self._others[heading if heading and heading not in self._others else f"Column {place + 1}"] = place
 
     def read(self, filled: Iterable[Numbered]) -> None:
-        book, rows = self._book, []
-        for row in filled:
-            rows.append(row)
+        book, rows, size = self._book, [], 0
+        for number, row in filled:
+            rows.append((number, row))
             check_entry_count(len(rows))
+            # A workbook stores a text once however many cells hold it, and a spare heading is kept with every cell.
+            size += sum(map(len, row)) + sum(len(name) for name, at in self._others.items() if any(row[at : at + 1]))
+            check_unpacked_size(size)
         book.sheet = _describe(self._headings, self._mapping, rows)
         book.fields = [field for field in self._mapping if field != "key"]
         book.assumed.append("Each row's key is also a trigger, matched under the page's own settings.")

@@ -1,10 +1,8 @@
 """Rows of text from CSV files and Excel workbooks."""
 
-import codecs
 import csv
 import datetime
 import io
-import itertools
 import warnings
 import zipfile
 from collections.abc import Iterator
@@ -23,20 +21,25 @@ Rows = Iterator[list[str]]
 def csv_readings(data: bytes) -> Iterator[tuple[str, Rows]]:
     """The file as each separator would split it. The headings tell which is right."""
     try:
-        text = codecs.decode(data, "utf-8-sig")
+        data.decode()
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         cause = f"is not a format that we read, or is text but not UTF-8 (line {line:,}). Save a sheet as “CSV UTF-8”."
         raise BadInput(cause, field="file") from None
     csv.field_size_limit(max(csv.field_size_limit(), LIMITS.upload_bytes))
-    lines = io.StringIO(text, newline="")
     for separator in SEPARATORS:
-        yield separator, _csv_rows(lines, separator)
+        yield separator, _csv_rows(data, separator)
 
 
-def _csv_rows(lines: io.StringIO, separator: str) -> Rows:
-    lines.seek(0)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+def _csv_rows(data: bytes, separator: str) -> Rows:
+    def lines() -> Iterator[str]:
+        for text in io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig", newline=""):
+            # Each cell costs many times its separator.
+            if text.count(separator) > LIMITS.value_bytes:
+                raise BadInput(f"has too many cells on line {line:,}; the limit is {MAX_COLUMNS}.", field="file")
+            yield text
+
+    reader = csv.reader(lines(), delimiter=separator, skipinitialspace=True, strict=True)
     line = 1
     try:
         for row in reader:
@@ -50,7 +53,7 @@ def workbook_readings(archive: zipfile.ZipFile, data: bytes) -> Iterator[tuple[s
     """Each visible worksheet, streamed. A formula gives the value that was last saved for it."""
     import openpyxl  # Slow to import, and most processes never need it.
 
-    check_unpacked_size(sum(part.file_size for part in archive.infolist() if "/media/" not in part.filename))
+    check_unpacked_size(sum(part.file_size for part in archive.infolist()))
     try:
         with warnings.catch_warnings(action="ignore"):
             workbook = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True, keep_links=False)
@@ -65,10 +68,19 @@ def workbook_readings(archive: zipfile.ZipFile, data: bytes) -> Iterator[tuple[s
 
 def _worksheet_rows(rows: Iterator[tuple[object, ...]]) -> Rows:
     try:
-        for row in itertools.islice(rows, MAX_ROWS):
+        for row in rows:
             yield [_cell_text(cell) for cell in row[: MAX_COLUMNS + 1]]
     except Exception as error:
         raise _damaged(error) from None
+
+
+def filled_rows(rows: Rows) -> Iterator[tuple[int, list[str]]]:
+    """The rows that are not empty, with their numbers."""
+    for number, row in enumerate(rows, 1):
+        if number > MAX_ROWS:
+            raise BadInput(f"has more than {MAX_ROWS:,} rows.", field="file")
+        if any(map(str.strip, row)):
+            yield number, row
 
 
 def _damaged(error: Exception) -> BadInput:

@@ -12,6 +12,16 @@ LOGICS = ("and_any", "not_all", "not_any", "and_all")
 KEYS = ("key", "keys", "keywords")
 CONTENT = ("content", "entry", "text")
 
+_WORLD_INFO_FIRST = {
+    "keys": KEYS,
+    "secondary": ("keysecondary", "secondary_keys"),
+    "order": ("order", "insertion_order", "priority"),
+}
+_CARD_FIRST = {
+    "keys": ("keys", *KEYS),
+    "secondary": ("secondary_keys", "keysecondary"),
+    "order": ("priority", "insertion_order", "order"),
+}
 _LOGIC_NAMES = {str(number): logic for number, logic in enumerate(LOGICS)} | {logic: logic for logic in LOGICS}
 _OFF = (None, False, "0", "false", [], {})
 # Each behaviour, the fields that turn it on, and what happens here instead.
@@ -73,15 +83,18 @@ def read_entry(record: Record, book: Book) -> LoreEntry | None:
     world_info = book.format == "sillytavern"
     if record.peek("mode") == "folder" and not record.peek("content"):
         return None
-    secondary = record.keys("keysecondary", "secondary_keys", "keys_secondary")
+    spellings = _WORLD_INFO_FIRST if world_info else _CARD_FIRST
+    secondary = record.keys(*spellings["secondary"])
     probability = record.number("probability", within=(0, 100))
     rolls = record.flag("useProbability") is not False and probability is not None
-    orders = ("order", "insertion_order", "priority") if world_info else ("priority", "insertion_order", "order")
+    # Some apps write a priority as "high".
+    orders = [name for name in spellings["order"] if name != "priority" or not str(record.data.get(name)).isalpha()]
+    titles = [name for name in ("name", "title") if isinstance(record.data.get(name), str)]
     disabled, enabled = record.flag("disable", "disabled"), record.flag("enabled")
     fields = {
-        "alias_keys": record.keys(*KEYS),
-        "value": record.text(*CONTENT),
-        "title": record.text("comment", "name", "title"),
+        "alias_keys": record.keys(*spellings["keys"]),
+        "value": record.text("content") if "content" in record.data else record.text(*CONTENT),
+        "title": record.text("comment", *titles),
         "source_id": record.text("uid", "id"),
         "weight": record.integer(*orders, within=WEIGHTS, default=100),
         "enabled": not disabled if world_info and disabled is not None else enabled is not False and not disabled,
