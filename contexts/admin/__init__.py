@@ -1,1 +1,5 @@
 """The curator's screens."""
+
+from contexts.admin import registry
+
+__all__ = ["registry"]

@@ -36,8 +36,10 @@ def show(
 
 
 def require(request: HttpRequest, *permissions: str) -> None:
-    if not request.user.has_perms(permissions):
-        raise PermissionDenied
+    """As everywhere in Django's admin, someone who may change a thing may also view it."""
+    for permission in permissions:
+        if not any(map(request.user.has_perm, {permission, permission.replace(".view_", ".change_")})):
+            raise PermissionDenied
 
 
 def screen(route: str, view: View, name: str, *, get: str | None = None, post: str | None = None) -> URLPattern:

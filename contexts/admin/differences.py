@@ -1,0 +1,148 @@
+"""Changes as a person reads them, for history, proposals, previews and conflicts."""
+
+import difflib
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from contexts.admin.entry_form import EntryForm
+from contexts.admin.fields import Opposite
+from contexts.core.changes import (
+    AddElement,
+    AddTurn,
+    AppendEntry,
+    Change,
+    Configure,
+    EntryChange,
+    IncrementEntry,
+    RemoveEntry,
+    SetEntry,
+)
+from contexts.core.draft import Draft
+from contexts.core.errors import BadInput
+from contexts.core.snapshot import Snapshot
+
+CONTEXT_CHARACTERS = 120
+# Aligning words takes quadratic time at worst, so longer stretches are shown as one replacement.
+MAX_ALIGNED_WORDS = 1_500
+_WORDS = re.compile(r"\w+\s*|\W")
+
+
+class FieldDifference(NamedTuple):
+    name: str
+    before: str
+    after: str
+
+    @property
+    def label(self) -> str:
+        field = EntryForm.base_fields.get(self.name)
+        return str(field and field.label) if field and field.label else self.name.replace("_", " ").capitalize()
+
+    @property
+    def runs(self) -> list[tuple[str, str]]:
+        """Stretches of text, each tagged `del`, `ins` or `same`."""
+        return [
+            (tag, _abridged(text) if tag == "same" else text) for tag, text in _runs(self.before, self.after) if text
+        ]
+
+
+class Difference(NamedTuple):
+    """`key` is an entry's, and is empty for anything else."""
+
+    verb: str
+    subject: str
+    fields: list[FieldDifference]
+    key: str = ""
+    warning: str = ""
+
+
+def _runs(before: str, after: str) -> Iterator[tuple[str, str]]:
+    old, new = _WORDS.findall(before), _WORDS.findall(after)
+    start = _alike(old, new)
+    end = _alike(old[start:][::-1], new[start:][::-1])
+    yield "same", "".join(old[:start])
+    tail, old, new = old[len(old) - end :], old[start : len(old) - end], new[start : len(new) - end]
+    matcher = difflib.SequenceMatcher(None, old, new) if len(old) + len(new) <= MAX_ALIGNED_WORDS else None
+    if matcher and matcher.ratio() > 0.4:
+        for tag, old_from, old_to, new_from, new_to in matcher.get_opcodes():
+            yield "same" if tag == "equal" else "del", "".join(old[old_from:old_to])
+            yield "ins", "" if tag == "equal" else "".join(new[new_from:new_to])
+    else:
+        yield from (("del", "".join(old)), ("ins", "".join(new)))
+    yield "same", "".join(tail)
+
+
+def _alike(old: list[str], new: list[str]) -> int:
+    return next((at for at, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), len(new)))
+
+
+def _abridged(text: str) -> str:
+    long = len(text) > 3 * CONTEXT_CHARACTERS
+    return f"{text[:CONTEXT_CHARACTERS]} […] {text[-CONTEXT_CHARACTERS:]}" if long else text
+
+
+def as_text(name: str, value: Any) -> str:
+    if isinstance(value, bool):
+        return "yes" if value != isinstance(EntryForm.base_fields.get(name), Opposite) else "no"
+    if isinstance(value, list | tuple):
+        return "\n".join(map(str, value))
+    if isinstance(value, dict):
+        return json.dumps(value, ensure_ascii=False, sort_keys=True)
+    return "not set" if value is None else str(value)
+
+
+def _fields(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[FieldDifference]:
+    """A field that only one side has is empty on the other. Data kept for export shows only if it changed."""
+    names = [name for name in {**after, **before} if name != "appended"]
+    names = [name for name in names if name not in ("extras", "source_id") or (name in before and name in after)]
+    texts = ((name, *(as_text(name, side[name]) if name in side else "" for side in (before, after))) for name in names)
+    return [field for field in map(FieldDifference._make, texts) if field.before != field.after]
+
+
+def describe(done: Change, undo: Change) -> Difference:
+    """One step of history, from the change that was made and the one that reverses it."""
+    if isinstance(done, EntryChange):
+        return _describe_entry(done, undo)
+    if isinstance(done, Configure) and isinstance(undo, Configure):
+        return Difference("changed", "Settings", _fields(undo.fields, done.fields))
+    added = isinstance(done, AddElement | AddTurn)
+    addition = done if added else undo
+    assert isinstance(addition, AddElement | AddTurn)
+    if isinstance(addition, AddElement):
+        subject, text = "An element", addition.item.text
+    else:
+        subject, text = f"A turn ({addition.item.role})", addition.item.content
+    field = FieldDifference("value", "", text) if added else FieldDifference("value", text, "")
+    return Difference("added" if added else "deleted", subject, [field])
+
+
+def _describe_entry(done: EntryChange, undo: Change) -> Difference:
+    before, after = getattr(undo, "fields", {}), getattr(done, "fields", {})
+    verb = "added" if isinstance(undo, RemoveEntry) else "deleted" if isinstance(done, RemoveEntry) else "changed"
+    # History keeps only the added part of these two.
+    if isinstance(done, AppendEntry):
+        verb, before, after = "appended", {"value": "… "}, {"value": f"… {done.text}"}
+    elif isinstance(done, IncrementEntry):
+        before, after = {"value": before["value"]}, {"value": f"{before['value']} {done.by:+}"}
+    return Difference(verb, done.key, _fields(before, after), done.key)
+
+
+def foresee(page: Snapshot, changes: Iterable[Change]) -> Iterator[Difference]:
+    """What changes would do to a page as it is now."""
+    draft = Draft(page, history=True)
+    for change in changes:
+        key = change.key if isinstance(change, EntryChange) else ""
+        old, steps = draft.entries.find(key), len(draft.done)
+        try:
+            draft.apply(change)
+        except BadInput as error:
+            yield Difference("impossible", key or "A change", [], key, str(error))
+            continue
+        new = draft.entries.find(key)
+        if len(draft.done) == steps:
+            yield Difference("unchanged", key or "A change", [], key)
+        elif old and new:
+            yield Difference("changed", key, _fields(old[1].fields(), new[1].fields()), key)
+        else:
+            yield describe(SetEntry.of(new[1]) if new else draft.done[-1], draft.undo[-1])

@@ -1,0 +1,106 @@
+"""One entry: its form, and what the rest of the page and its history say about it."""
+
+from itertools import islice
+from typing import Any
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+
+from contexts.admin.base import actor_of, errors_on, local_url
+from contexts.admin.differences import FieldDifference, as_text
+from contexts.admin.entry_form import EntryForm
+from contexts.admin.entry_table import FOLDERS_LISTED
+from contexts.admin.frame import announce, entries_of, live_page, page_url, posted, show_page
+from contexts.admin.link_picture import draw_links
+from contexts.core.entry import LoreEntry
+from contexts.core.errors import NotFound
+from contexts.models import Entry, Page
+from contexts.services.browsing import entry_tokens, totals
+from contexts.services.editing import Overtaken, edit_entry
+from contexts.services.entries import create_entry, delete_entry, get_entry
+from contexts.services.health import trigger_kind, why_it_cannot_fire
+from contexts.services.recovery import revisions_of
+
+TRIGGERS_MARKED = 60
+
+
+def add(request: HttpRequest, page_id: int) -> HttpResponse:
+    page = live_page(page_id)
+    blank = LoreEntry("", folder=request.GET.get("folder", ""))
+    form = EntryForm(posted(request), blank, page.settings)
+    if not form.is_bound:
+        form.initial["key"] = request.GET.get("key", "")
+    if form.is_valid():
+        with errors_on(form):
+            return _saved(request, page, create_entry(page.key, form.typed(), actor=actor_of(request)))
+    return _show_form(request, page, form, None)
+
+
+def edit(request: HttpRequest, page_id: int) -> HttpResponse:
+    page, actor = live_page(page_id), actor_of(request)
+    key = request.GET.get("key", "")
+    try:
+        row = get_entry(page.key, key, actor=actor)
+    except NotFound:
+        if request.method != "POST":
+            raise
+        return _show_form(request, page, EntryForm(request.POST, LoreEntry(key), page.settings), None, gone=True)
+    form = EntryForm(posted(request), row.lore, page.settings)
+    clashes = []
+    if form.is_valid():
+        with errors_on(form):
+            edits = form.edits()
+            try:
+                return _saved(request, page, edit_entry(page.key, key, edits, form.originals, actor=actor))
+            except Overtaken as clash:
+                form.rebase(clash.theirs)
+                clashes = [
+                    FieldDifference(name, as_text(name, now), as_text(name, edits[name]))
+                    for name, now in clash.theirs.items()
+                ]
+    return _show_form(request, page, form, row, clashes=clashes, status=409 if clashes else 200)
+
+
+def delete(request: HttpRequest, page_id: int) -> HttpResponse:
+    page, key = live_page(page_id), request.GET.get("key", "")
+    written = delete_entry(page.key, key, actor=actor_of(request))
+    announce(request, f"Moved “{key}” to the bin.", [written])
+    return redirect(_way_back(request, page))
+
+
+def _way_back(request: HttpRequest, page: Page) -> str:
+    """The table as it was searched and sorted when the form was opened from it."""
+    table = page_url(page)
+    previous = local_url(request, request.POST.get("back") or request.headers.get("Referer"))
+    return previous if previous.partition("?")[0].endswith(table) else table
+
+
+def _saved(request: HttpRequest, page: Page, row: Entry) -> HttpResponse:
+    if row.version > page.version:
+        page.version = row.version
+        announce(request, f"Saved “{row.key}”.", [page])
+    else:
+        announce(request, "Nothing had changed.", [])
+    if "_addanother" in request.POST:
+        return redirect(page_url(page, "entry_add", folder=row.lore.folder))
+    return redirect(page_url(page, "entry", key=row.key) if "_continue" in request.POST else _way_back(request, page))
+
+
+def _show_form(request: HttpRequest, page: Page, form: EntryForm, row: Entry | None, **context: Any) -> HttpResponse:
+    entries = entries_of(request, page)
+    title = "New entry"
+    if row:
+        entry = row.lore
+        title = entry.title or entry.key
+        context |= {
+            "entry": entry,
+            "tokens": entry_tokens(entry),
+            "last_change": revisions_of(page).filter(version=row.version).first(),
+            "picture": draw_links(entries, entry),
+            "triggers": [(key, trigger_kind(key, entry)) for key in entry.triggers[:TRIGGERS_MARKED]],
+            "secondaries": [(key, trigger_kind(key, entry)) for key in entry.secondary_keys[:TRIGGERS_MARKED]],
+            "obstacle": page.settings.recall == "triggered" and why_it_cannot_fire(entry, page.settings),
+        }
+    folders = sorted(filter(None, islice(totals(entries).folders, FOLDERS_LISTED)))
+    back = _way_back(request, page)
+    return show_page(request, page, "entry", "change", title, form=form, folders=folders, back=back, **context)

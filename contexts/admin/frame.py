@@ -1,0 +1,161 @@
+"""What the screens of one page share: its address, its tabs, paging, and the offer to undo."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeVar
+from urllib.parse import quote, urlencode
+
+from django.contrib import messages
+from django.db.models import Model, QuerySet
+from django.db.models.functions import Collate
+from django.http import HttpRequest, HttpResponse, QueryDict
+from django.urls import reverse
+from django.utils.html import format_html
+
+from contexts.admin.base import Crumbs, actor_of, show
+from contexts.core.entry import LoreEntry
+from contexts.core.errors import BadInput, NotFound
+from contexts.core.shelf import Shelf
+from contexts.models import Page
+from contexts.services.pages import get_snapshot
+from contexts.services.selecting import DEFAULT_BUDGET
+
+M = TypeVar("M", bound=Model)
+
+VIEW, ADD, CHANGE, DELETE = (f"contexts.{verb}_page" for verb in ("view", "add", "change", "delete"))
+ROWS = 50
+SUGGESTIONS = 12
+KINDS = {
+    "triggered": ("Lorebook", "Sends only the entries that the text triggers. For worlds, characters and rules."),
+    "all": ("Working memory", "Sends what is triggered, then all else that fits. For notes and a game's state."),
+    "search": ("FAQ", "Sends what is triggered, then the closest matches by search. For questions and answers."),
+}
+_TABS = {
+    "change": "Entries",
+    "test": "Test",
+    "health": "Health",
+    "elements": "Elements",
+    "conversation": "Conversation",
+    "history": "History",
+    "entry_bin": "Bin",
+    "import": "Import & export",
+    "settings": "Settings",
+}
+
+
+def posted(request: HttpRequest) -> QueryDict | None:
+    return request.POST if request.method == "POST" else None
+
+
+def live_page(page_id: int) -> Page:
+    page = Page.objects.filter(pk=page_id).first()
+    if page is None or page.deleted_at:
+        raise NotFound(f"The page “{page.key}” is in the bin." if page else "There is no such page.")
+    return page
+
+
+def entries_of(request: HttpRequest, page: Page) -> Shelf[LoreEntry]:
+    return get_snapshot(page.key, actor=actor_of(request)).entries
+
+
+def page_url(page: Page, name: str = "change", **query: str) -> str:
+    return reverse(f"admin:contexts_page_{name}", args=[page.pk]) + (f"?{urlencode(query)}" if query else "")
+
+
+def open_url(page_key: str, entry_key: str = "") -> str:
+    return f"{reverse('admin:contexts_page_open')}?{urlencode({'key': page_key, 'entry': entry_key})}"
+
+
+def packed(key: str) -> str:
+    """A key as a form's value, where a browser would rewrite its line breaks. `unquote` reverses it."""
+    return quote(key, safe="")
+
+
+def all_pages() -> Crumbs:
+    return [("Pages", reverse("admin:contexts_page_changelist"))]
+
+
+def show_page(
+    request: HttpRequest, page: Page, template: str, tab: str, title: str = "", **context: Any
+) -> HttpResponse:
+    """Render a template that extends `page.html`. A `title` makes it a screen beneath the tab."""
+    crumbs = [*all_pages(), (page.key, page_url(page))]
+    return show(
+        request,
+        f"admin/contexts/{template}.html",
+        title or _TABS[tab],
+        crumbs,
+        frame="admin/contexts/page.html",
+        page=page,
+        kind=KINDS[page.settings.recall][0],
+        tabs=[(label, page_url(page, name), name == tab) for name, label in _TABS.items()],
+        entry_url=page_url(page, "entry"),
+        can_change=request.user.has_perm(CHANGE),
+        **context,
+    )
+
+
+def undo_token(pages: Iterable[Page]) -> str:
+    return " ".join(f"{page.pk}:{page.version}" for page in pages)
+
+
+def announce(request: HttpRequest, text: str, written: Sequence[Page]) -> None:
+    """Say what was done, beside a button that undoes the latest version of each page written."""
+    button = '<button class="tp-undo" form="tp-undo" name="revisions" value="{}">Undo</button>'
+    messages.success(request, format_html("{} " + button, text, undo_token(written)) if written else text)
+
+
+def counted(number: int, one: str = "entry", many: str = "entries") -> str:
+    return f"{number:,} {one if number == 1 else many}"
+
+
+def number_in(request: HttpRequest, name: str, default: int) -> int:
+    text = request.POST.get(name) or request.GET.get(name) or str(default)
+    if not (text.isascii() and text.isdecimal() and len(text) < 19):
+        raise BadInput("must be a whole number.", field=name)
+    return int(text)
+
+
+def last_budget(request: HttpRequest) -> int:
+    """The budget that this user last tested with. The table and the health check measure against it too."""
+    return request.session.get("lore_budget", DEFAULT_BUDGET)
+
+
+def remember_budget(request: HttpRequest, budget: int) -> None:
+    if budget != last_budget(request):
+        request.session["lore_budget"] = budget
+
+
+def url_with(request: HttpRequest, **changes: object) -> str:
+    """This address with some of its parameters changed, or dropped where they are None."""
+    query = {name: value for name, value in (request.GET.dict() | changes).items() if value is not None}
+    return f"{request.path}?{urlencode(query)}"
+
+
+def newest_first(request: HttpRequest, rows: QuerySet[M], field: str, size: int = ROWS) -> dict[str, Any]:
+    """One screen of rows, falling by a numeric field, with the context that `parts/pager.html` needs."""
+    if "below" in request.GET:
+        rows = rows.filter(**{f"{field}__lt": number_in(request, "below", 0)})
+    found = list(rows.order_by(f"-{field}")[: size + 1])
+    return {
+        "rows": found[:size],
+        "first_url": "below" in request.GET and url_with(request, below=None),
+        "next_url": len(found) > size and url_with(request, below=getattr(found[size - 1], field)),
+    }
+
+
+def containing(rows: QuerySet[M], field: str, search: str) -> QuerySet[M]:
+    # Keys are stored under the "C" collation, which folds the case of ASCII alone.
+    return rows.alias(foldable=Collate(field, "default")).filter(foldable__icontains=search)
+
+
+def alphabetical(request: HttpRequest, rows: QuerySet[M], field: str) -> dict[str, Any]:
+    """One screen of the rows whose unique text field contains what was searched for."""
+    if search := request.GET.get("q", "").strip():
+        rows = containing(rows, field, search)
+    found = list(rows.filter(**{f"{field}__gt": request.GET.get("after", "")}).order_by(field)[: ROWS + 1])
+    return {
+        "rows": found[:ROWS],
+        "search": search,
+        "first_url": "after" in request.GET and url_with(request, after=None),
+        "next_url": len(found) > ROWS and url_with(request, after=getattr(found[ROWS - 1], field)),
+    }

@@ -1,0 +1,107 @@
+"""A page's revisions and deleted entries, and the ways back."""
+
+import re
+from itertools import islice, starmap
+from urllib.parse import unquote
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+
+from contexts.admin.base import actor_of, local_url
+from contexts.admin.differences import describe
+from contexts.admin.frame import (
+    ROWS,
+    announce,
+    entries_of,
+    live_page,
+    newest_first,
+    number_in,
+    packed,
+    page_url,
+    show_page,
+    url_with,
+)
+from contexts.core.errors import BadInput, NotFound
+from contexts.core.triggers import fold
+from contexts.services.editing import undo_together
+from contexts.services.history import revert_page
+from contexts.services.recovery import deleted_entries, restore_entry, revisions_of, steps_of
+
+REVISIONS = 20
+# A larger revision's changes are read only on its own screen.
+SMALL_REVISION = 6
+
+
+def revisions(request: HttpRequest, page_id: int) -> HttpResponse:
+    page, key = live_page(page_id), request.GET.get("key", "")
+    listed = newest_first(request, revisions_of(page, key), "version", REVISIONS)
+    listed["rows"] = [
+        (row, list(starmap(describe, steps_of(row, key))) if key or row.change_count <= SMALL_REVISION else [])
+        for row in listed["rows"]
+    ]
+    return show_page(request, page, "history", "history", key=key, **listed)
+
+
+def revision(request: HttpRequest, page_id: int, version: int) -> HttpResponse:
+    page = live_page(page_id)
+    found = revisions_of(page).filter(version=version).first()
+    if found is None:
+        raise NotFound(f"The page's history has no version {version}.")
+    start = number_in(request, "start", 0)
+    return show_page(
+        request,
+        page,
+        "history",
+        "history",
+        f"Version {version}",
+        rows=[(found, list(starmap(describe, steps_of(found, part=slice(start, start + ROWS)))))],
+        previous_url=start and url_with(request, start=max(start - ROWS, 0)),
+        next_url=start + ROWS < found.change_count and url_with(request, start=start + ROWS),
+    )
+
+
+def undo(request: HttpRequest) -> HttpResponse:
+    pairs = re.findall(r"(\d{1,18}):(\d{1,18})", request.POST.get("revisions", ""))
+    if not pairs:
+        raise BadInput("There is nothing to undo.")
+    wanted = [(live_page(int(page_id)).key, int(version)) for page_id, version in pairs]
+    pages = undo_together(wanted, actor=actor_of(request))
+    messages.success(request, "Undone. The page's history can bring it back.")
+    previous = local_url(request, request.headers.get("Referer"))
+    # The undo may have taken away the entry whose form it was pressed on.
+    return redirect(previous if previous and page_url(pages[0], "entry") not in previous else page_url(pages[0]))
+
+
+def revert(request: HttpRequest, page_id: int, version: int) -> HttpResponse:
+    page = live_page(page_id)
+    seen = request.POST.getlist("etag") or None
+    reverted = revert_page(page.key, version, actor=actor_of(request), expected=seen)
+    announce(request, f"The page is as it was at version {version}.", [reverted] * (reverted.version > page.version))
+    return redirect(page_url(page, "history"))
+
+
+def entry_bin(request: HttpRequest, page_id: int) -> HttpResponse:
+    page = live_page(page_id)
+    if request.method == "POST":
+        key = unquote(request.POST.get("entry", ""))
+        restored = restore_entry(page.key, key, number_in(request, "version", 0), actor=actor_of(request))
+        announce(request, f"Restored “{key}”.", [restored])
+        return redirect(page_url(page, "entry_bin"))
+    search, start = request.GET.get("q", "").strip(), number_in(request, "start", 0)
+    wanted = (
+        (entry, deletion, packed(entry.key))
+        for entry, deletion in deleted_entries(page, entries_of(request, page))
+        if fold(search) in fold(f"{entry.key}\n{entry.title}\n{entry.value}")
+    )
+    rows = list(islice(wanted, start, start + ROWS + 1))
+    return show_page(
+        request,
+        page,
+        "entry_bin",
+        "entry_bin",
+        rows=rows[:ROWS],
+        search=search,
+        first_url=start and url_with(request, start=None),
+        next_url=len(rows) > ROWS and url_with(request, start=start + ROWS),
+    )

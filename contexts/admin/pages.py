@@ -1,0 +1,134 @@
+"""Listing, making, configuring, cloning, deleting and restoring pages."""
+
+from typing import Any
+
+from django import forms
+from django.contrib import messages
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.shortcuts import redirect
+from msgspec import structs
+
+from contexts.admin.base import actor_of, errors_on, require, show
+from contexts.admin.fields import EditForm, Line, Switch, Text
+from contexts.admin.frame import (
+    KINDS,
+    SUGGESTIONS,
+    VIEW,
+    all_pages,
+    alphabetical,
+    announce,
+    containing,
+    live_page,
+    newest_first,
+    number_in,
+    page_url,
+    posted,
+    show_page,
+)
+from contexts.models import Page, StoredMiniBank
+from contexts.services.pages import clone_page, create_page, delete_page, get_page, restore_page, update_page
+
+
+class NameForm(forms.Form):
+    key = Line(label="Name", required=True, help_text="Pipelines and apps ask for the page by this key.")
+
+
+class NewPageForm(NameForm):
+    recall = forms.ChoiceField(choices=[(recall, kind[0]) for recall, kind in KINDS.items()], required=False)
+    description = Text(rows=2, help_text="For people. It is never sent to a model.")
+
+
+class SettingsForm(NewPageForm, EditForm):
+    whole_words = Switch("Match whole words", "“ash” does not fire inside “crash”.")
+    case_sensitive = Switch("Match case", "“Rose” does not fire on “rose”.")
+    recursive = Switch("Chain entries", "The text of an entry that fires can trigger others.")
+    scan_depth = forms.IntegerField(
+        label="Messages to scan", min_value=0, required=False, help_text="Counted back from the newest."
+    )
+    language = Line(help_text="Used by an FAQ's search to match forms of a word, such as “refund” and “refunded”.")
+    review_writes = Switch("Review what runs write", "Their changes wait in the review queue until you accept them.")
+    storage_mode = forms.ChoiceField(label="Storage", choices=Page.StorageMode.choices, required=False)
+
+
+def page_list(request: HttpRequest) -> HttpResponse:
+    listed = alphabetical(request, Page.objects.live(), "key")
+    listed["rows"] = [(page, page.settings, KINDS[page.settings.recall][0]) for page in listed["rows"]]
+    return show(request, "admin/contexts/page_list.html", "Pages", **listed)
+
+
+def suggest(request: HttpRequest) -> HttpResponse:
+    names: QuerySet[Any] = Page.objects.live()
+    field = "key"
+    if "minibanks" in request.GET:
+        require(request, "contexts.view_storedminibank")
+        names, field = StoredMiniBank.objects.all(), "name"
+    found = containing(names, field, request.GET.get("q", "")).order_by(field)
+    return JsonResponse({"keys": list(found.values_list(field, flat=True)[:SUGGESTIONS])})
+
+
+def open_by_key(request: HttpRequest) -> HttpResponse:
+    page = get_page(request.GET.get("key", ""), actor=actor_of(request))
+    entry = request.GET.get("entry")
+    return redirect(page_url(page, "entry", key=entry) if entry else page_url(page))
+
+
+def add(request: HttpRequest) -> HttpResponse:
+    form = NewPageForm(posted(request), initial={"recall": "triggered"})
+    if form.is_valid():
+        with errors_on(form):
+            fields = {name: value for name, value in form.cleaned_data.items() if value}
+            page = create_page(fields.pop("key"), fields, actor=actor_of(request))
+            messages.success(request, f"Created “{page.key}”.")
+            return redirect(page_url(page))
+    return show(request, "admin/contexts/page_add.html", "New page", all_pages(), form=form, kinds=KINDS)
+
+
+def settings(request: HttpRequest, page_id: int) -> HttpResponse:
+    page = live_page(page_id)
+    current = structs.asdict(page.settings) | {"key": page.key, "storage_mode": page.storage_mode}
+    form = SettingsForm(posted(request), current)
+    if form.is_valid():
+        with errors_on(form):
+            saved = update_page(page.key, form.edits(), actor=actor_of(request))
+            # Undo reverses settings, but neither a rename nor a change of storage.
+            undoable = saved.version > page.version and not form.edits().keys() & {"key", "storage_mode"}
+            said = "Saved the settings." if saved.key == page.key else f"Renamed to “{saved.key}”."
+            announce(request, said, [saved] if undoable else [])
+            return redirect(page_url(saved, "settings"))
+    return show_page(request, page, "page_settings", "settings", form=form, kinds=KINDS)
+
+
+def clone(request: HttpRequest, page_id: int) -> HttpResponse:
+    require(request, VIEW)
+    page = live_page(page_id)
+    form = NameForm(posted(request), initial={"key": f"{page.key} copy"})
+    if form.is_valid():
+        with errors_on(form):
+            copy = clone_page(page.key, form.cleaned_data["key"], actor=actor_of(request))
+            messages.success(request, f"Cloned “{page.key}” as “{copy.key}”.")
+            return redirect(page_url(copy))
+    return show_page(request, page, "page_clone", "settings", "Clone", form=form)
+
+
+def delete(request: HttpRequest, page_id: int) -> HttpResponse:
+    page = live_page(page_id)
+    if request.method == "POST":
+        delete_page(page.key, actor=actor_of(request))
+        messages.success(request, f"Moved “{page.key}” to the bin.")
+        return redirect("admin:contexts_page_bin")
+    banks = StoredMiniBank.objects.filter(members__key=page.key)[:SUGGESTIONS]
+    return show_page(request, page, "page_delete", "settings", "Delete", banks=banks)
+
+
+def page_bin(request: HttpRequest) -> HttpResponse:
+    if request.method == "POST":
+        key = request.POST.get("key", "").strip() or None
+        page = restore_page(number_in(request, "page", 0), actor=actor_of(request), key=key)
+        messages.success(request, f"Restored “{page.key}”.")
+        return redirect(page_url(page))
+    search = request.GET.get("q", "").strip()
+    listed = newest_first(request, containing(Page.objects.exclude(deleted_at=None), "key", search), "id")
+    reused = Page.objects.live().filter(key__in=[page.key for page in listed["rows"]])
+    taken = set(reused.values_list("key", flat=True))
+    return show(request, "admin/contexts/page_bin.html", "Bin", all_pages(), taken=taken, search=search, **listed)

@@ -1,0 +1,76 @@
+"""The review queue: what runs would like to write, beside what the pages say now."""
+
+from collections.abc import Iterator
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.urls import reverse
+
+from contexts.admin.base import actor_of, require, show
+from contexts.admin.differences import Difference, foresee
+from contexts.admin.frame import CHANGE, VIEW, newest_first
+from contexts.core.changes import Change
+from contexts.core.errors import BadInput
+from contexts.core.snapshot import Snapshot
+from contexts.models import Proposal
+from contexts.services.proposals import accept_proposal, changes_by_page, get_proposal, reject_proposal
+from contexts.storage.reading import read_pages
+
+LISTED = 200
+NAMED = 4
+
+
+def queue(request: HttpRequest) -> HttpResponse:
+    status = request.GET.get("status", Proposal.Status.PENDING)
+    listed = newest_first(request, Proposal.objects.filter(status=status), "id", 20)
+    listed["rows"] = [(proposal, list(proposal.changes.all()[: NAMED + 1])) for proposal in listed["rows"]]
+    tabs = zip(Proposal.Status.values, ("Waiting", "Accepted", "Rejected"), strict=True)
+    return show(request, "admin/contexts/proposal_list.html", "Review queue", shown=status, tabs=list(tabs), **listed)
+
+
+def review(request: HttpRequest, proposal_id: int) -> HttpResponse:
+    require(request, VIEW)
+    if request.method == "POST":
+        return _decide(request, proposal_id)
+    proposal = get_proposal(proposal_id, actor=actor_of(request))
+    changes = changes_by_page(proposal)
+    pending = proposal.status == Proposal.Status.PENDING
+    pages = read_pages(changes, actor_of(request))
+    # Once decided, the page has moved on, so the changes are shown by themselves.
+    sections = [
+        (
+            key,
+            bool(page.uid),
+            list(_foreseen(page if pending else Snapshot.empty(), changes[key])),
+            len(changes[key]) - LISTED,
+        )
+        for key, page in pages.items()
+    ]
+    crumbs = [("Review queue", reverse("admin:contexts_proposal_changelist"))]
+    context = {"proposal": proposal, "pending": pending, "sections": sections}
+    return show(request, "admin/contexts/proposal.html", f"Proposal {proposal.pk}", crumbs, status=200, **context)
+
+
+def _foreseen(page: Snapshot, changes: list[Change]) -> Iterator[Difference]:
+    for change, difference in zip(changes, foresee(page, changes[:LISTED]), strict=False):
+        entry = page.entries.get(difference.key)
+        locked = "This entry is locked. Unlock it to accept the proposal." if entry and entry.locked else ""
+        yield difference._replace(
+            verb=difference.verb if page.uid else change.op.replace("_", " "), warning=difference.warning or locked
+        )
+
+
+def _decide(request: HttpRequest, proposal_id: int) -> HttpResponse:
+    if "accept" in request.POST:
+        require(request, CHANGE)
+        proposal = accept_proposal(proposal_id, actor=actor_of(request))
+    elif "reject" in request.POST:
+        proposal = reject_proposal(proposal_id, actor=actor_of(request))
+    else:
+        raise BadInput("Choose whether to accept or reject the proposal.")
+    messages.success(request, f"Proposal {proposal.pk} was {proposal.status}.")
+    following = Proposal.objects.filter(status=Proposal.Status.PENDING).order_by("id").first()
+    if following:
+        return redirect("admin:contexts_proposal_change", following.pk)
+    return redirect("admin:contexts_proposal_changelist")

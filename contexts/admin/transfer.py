@@ -1,0 +1,112 @@
+"""Importing a file, with a preview first, and exporting a page."""
+
+from pathlib import PurePath
+from typing import Any
+
+from django import forms
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.shortcuts import redirect
+from django.utils.http import content_disposition_header
+
+from contexts.admin.base import actor_of, errors_on, require, show
+from contexts.admin.differences import Difference, FieldDifference
+from contexts.admin.fields import Line
+from contexts.admin.frame import ADD, CHANGE, all_pages, announce, counted, live_page, page_url, posted, show_page
+from contexts.admin.uploads import Uploads
+from contexts.core.entry import new_id
+from contexts.core.errors import BadInput
+from contexts.core.limits import LIMITS, MB, check_key
+from contexts.models import Page
+from contexts.services.pages import get_page
+from contexts.services.transfer import EXPORT_FORMATS, SHEET_FIELDS, ImportReport, export_page, import_page
+
+
+class ImportForm(forms.Form):
+    file = forms.FileField(required=False)
+    key = Line(label="Into the page", help_text="A new name, or an existing page's. By default, the file's name.")
+    upload = Line(widget=forms.HiddenInput)
+    # The page as the preview saw it.
+    etag = Line(widget=forms.HiddenInput)
+
+
+class _Import:
+    """One request's part in an import. The file comes with the first request, and later ones name it."""
+
+    def __init__(self, request: HttpRequest, form: ImportForm, page: Page | None) -> None:
+        self.request = request
+        self.uploads = Uploads(request.user.get_username())
+        file, self.token = form.cleaned_data["file"], form.cleaned_data["upload"]
+        if not (file or self.token):
+            raise BadInput("choose a file.", field="file")
+        if file and file.size > LIMITS.upload_bytes:
+            raise BadInput(f"the file is larger than the limit of {LIMITS.upload_bytes / MB:g} MB.", field="file")
+        named = form.cleaned_data["key"] or (PurePath(file.name).stem if file else "")
+        self.key = page.key if page else check_key(named)
+        self.target = Page.objects.live().filter(key=self.key).first()
+        require(request, CHANGE if self.target else ADD)
+        if file:
+            self.token = self.uploads.keep(file.read())
+
+    def run(self, **options: Any) -> ImportReport:
+        data = self.request.POST
+        columns = {name[7:]: heading for name, heading in data.items() if name.startswith("column_") and heading}
+        content, actor = self.uploads.read(self.token), actor_of(self.request)
+        with self.uploads.reporting(data.get("job", "")) as progress:
+            return import_page(self.key, content, actor=actor, columns=columns or None, progress=progress, **options)
+
+    def accept(self, etag: str) -> HttpResponse:
+        partial = self.request.POST["accept"] == "partial"
+        report = self.run(accept_partial=partial, expected=[etag] if self.target else None)
+        self.uploads.discard(self.token)
+        page = get_page(self.key, actor=actor_of(self.request))
+        said = f"Imported: {counted(report.added)} added, {report.updated:,} updated, {report.unchanged:,} unchanged."
+        written = self.target is not None and report.version > self.target.version
+        page.version = report.version
+        announce(self.request, said, [page] * written)
+        if report.error_count:
+            messages.warning(self.request, "The faulty entries were left out. Mend them and import the file again.")
+        return redirect(page_url(page))
+
+    def preview(self) -> dict[str, Any]:
+        report = self.run(dry_run=True)
+        columns = report.sheet.columns if report.sheet else {}
+        offered = dict.fromkeys([*SHEET_FIELDS, *columns])
+        return {
+            "report": report,
+            "upload": self.token,
+            "etag": self.target.etag if self.target else "",
+            "columns": [(name, FieldDifference(name, "", "").label, columns.get(name)) for name in offered],
+            "differences": [
+                Difference(one.change, one.key, [FieldDifference(f.field, f.before, f.after) for f in one.fields])
+                for one in report.diff
+            ],
+            "unlisted": report.added + report.updated - len(report.diff),
+        }
+
+
+def import_file(request: HttpRequest, page_id: int | None = None) -> HttpResponse:
+    page = None if page_id is None else live_page(page_id)
+    form = ImportForm(posted(request), request.FILES or None)
+    context: dict[str, Any] = {"form": form, "job": new_id()}
+    if form.is_valid():
+        with errors_on(form):
+            attempt = _Import(request, form, page)
+            if "accept" in request.POST:
+                with errors_on(form):
+                    return attempt.accept(form.cleaned_data["etag"])
+            context |= attempt.preview()
+    template = "import_preview" if "report" in context else "import"
+    if page:
+        return show_page(request, page, template, "import", formats=EXPORT_FORMATS, **context)
+    return show(request, f"admin/contexts/{template}.html", "Import", all_pages(), **context)
+
+
+def progress(request: HttpRequest) -> HttpResponse:
+    return JsonResponse(Uploads(request.user.get_username()).progress(request.GET.get("job", "")))
+
+
+def export_file(request: HttpRequest, page_id: int) -> HttpResponse:
+    export = export_page(live_page(page_id).key, request.GET.get("as", "json"), actor=actor_of(request))
+    disposition = content_disposition_header(as_attachment=True, filename=export.filename) or "attachment"
+    return HttpResponse(export.content, export.content_type, headers={"Content-Disposition": disposition})

@@ -1,0 +1,68 @@
+"""Keeps an uploaded file between its preview and its import, and tells other processes how far the import is."""
+
+import hashlib
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from django.conf import settings
+from django.utils.crypto import salted_hmac
+
+from contexts.core.errors import BadInput
+from contexts.formats.report import Progress
+
+KEPT_SECONDS = 2 * 3600
+_PREFIX = "tpipe-upload-"
+
+
+class Uploads:
+    """One user's. Paths are keyed hashes, so a token can neither name another file nor reach another user's."""
+
+    def __init__(self, username: str) -> None:
+        self._username = username
+        self._folder = Path(settings.FILE_UPLOAD_TEMP_DIR or tempfile.gettempdir())
+
+    def _path(self, purpose: str, token: str) -> Path:
+        name = salted_hmac(f"{_PREFIX}{purpose}:{self._username}", token, algorithm="sha256").hexdigest()
+        return self._folder / f"{_PREFIX}{name}"
+
+    def _write(self, path: Path, content: bytes) -> None:
+        """Whole or not at all, and readable only by this account."""
+        with tempfile.NamedTemporaryFile(dir=self._folder, prefix=_PREFIX, delete=False) as file:
+            file.write(content)
+        Path(file.name).replace(path)
+
+    def keep(self, content: bytes) -> str:
+        for path in self._folder.glob(f"{_PREFIX}*"):
+            with suppress(OSError):
+                if path.stat().st_mtime < time.time() - KEPT_SECONDS:
+                    path.unlink()
+        token = hashlib.sha256(content).hexdigest()
+        self._write(self._path("file", token), content)
+        return token
+
+    def read(self, token: str) -> bytes:
+        try:
+            return self._path("file", token).read_bytes()
+        except FileNotFoundError:
+            raise BadInput("that upload is no longer here. Choose the file again.", field="file") from None
+
+    def discard(self, token: str) -> None:
+        self._path("file", token).unlink(missing_ok=True)
+
+    @contextmanager
+    def reporting(self, job: str) -> Iterator[Progress]:
+        path = self._path("progress", job)
+        try:
+            yield lambda stage, done, total: self._write(path, f"{stage} {done} {total}".encode())
+        finally:
+            path.unlink(missing_ok=True)
+
+    def progress(self, job: str) -> dict[str, str | int]:
+        try:
+            stage, done, total = self._path("progress", job).read_text().split()
+        except FileNotFoundError:
+            return {}
+        return {"stage": stage, "done": int(done), "total": int(total)}

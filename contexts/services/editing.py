@@ -1,0 +1,55 @@
+"""Saving what a person typed into a form that may have been open for a while."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from contexts.access import Actor
+from contexts.core.changes import AddElement, RemoveElement
+from contexts.core.entry import Element, LoreEntry
+from contexts.core.errors import NotFound, Stale
+from contexts.models import Entry, Page
+from contexts.services.entries import get_entry, update_entry
+from contexts.services.history import undo_revision
+from contexts.storage.writing import lock_page, lock_pages
+
+
+class Overtaken(Stale):
+    """`theirs` holds the present values of the fields that both people changed."""
+
+    def __init__(self, theirs: dict[str, Any]) -> None:
+        super().__init__("Someone else changed this while you were editing it.")
+        self.theirs = theirs
+
+
+def editable_fields(entry: LoreEntry) -> dict[str, Any]:
+    """As JSON would give them back, so that they compare equal after a trip through a form."""
+    fields = {"key": entry.key, **entry.fields()}
+    del fields["extras"]
+    return {name: list(value) if isinstance(value, tuple) else value for name, value in fields.items()}
+
+
+def edit_entry(page_key: str, key: str, edits: Mapping[str, Any], opened: Mapping[str, Any], *, actor: Actor) -> Entry:
+    """Set the edited fields, unless someone has changed one of those since it held its value in `opened`."""
+    with lock_page(page_key, actor):
+        now = editable_fields(get_entry(page_key, key, actor=actor).lore)
+        if theirs := {name: now[name] for name, typed in edits.items() if now[name] not in (opened.get(name), typed)}:
+            raise Overtaken(theirs)
+        return update_entry(page_key, key, edits, actor=actor)
+
+
+def rewrite_element(page_key: str, element_id: str, text: str, *, actor: Actor) -> Page:
+    """The new text keeps the place but not the id, so a second edit of the old text is noticed."""
+    removal = RemoveElement(element_id)
+    with lock_page(page_key, actor) as page:
+        found = page.excerpt([removal]).elements.find(element_id)
+        if found is None:
+            raise NotFound("Someone else changed or deleted that element. Your text is below: add it if you wish.")
+        if found[1].text != text:
+            page.write([removal, AddElement(Element(text), found[0])])
+    return page.row
+
+
+def undo_together(revisions: Sequence[tuple[str, int]], *, actor: Actor) -> list[Page]:
+    """Undo a version on each of several pages, or on none."""
+    with lock_pages([key for key, _ in revisions], actor):
+        return [undo_revision(key, version, actor=actor) for key, version in revisions]
