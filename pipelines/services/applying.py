@@ -22,7 +22,7 @@ from pipelines.models import LanguageModel, Schedule, StoredPipeline
 from pipelines.services.catalogue import StoredCatalogue
 from pipelines.services.documents import KINDS, Document
 from pipelines.services.models import MODEL_FIELDS, save_model
-from pipelines.services.pipelines import changing_definitions, save_pipeline
+from pipelines.services.pipelines import changing_definitions, check_callers, save_pipeline
 from pipelines.services.schedules import SCHEDULE_FIELDS, ScheduleFields, save_schedule, schedule_fields
 
 Fields = dict[str, Any]
@@ -66,6 +66,7 @@ def apply_documents(documents: Iterable[Document], *, actor: Actor, dry_run: boo
                 with _naming(document):
                     store(document, actor)
                 applied.append(Applied(document, before, next(stored(document.name), None)))
+        check_callers(by_kind["pipeline"])
         transaction.set_rollback(dry_run)
     return applied
 
@@ -181,6 +182,6 @@ _KINDS: dict[str, tuple[Callable[[str | None], Iterator[Fields]], Callable[[Docu
     "model": (_models, _store_model),
     "page": (_pages, _store_page),
     "minibank": (_minibanks, _store_minibank),
-    "pipeline": (_pipelines, lambda document, actor: save_pipeline(document.fields, actor=actor)),
+    "pipeline": (_pipelines, lambda document, actor: save_pipeline(document.fields, actor=actor, alone=False)),
     "schedule": (_schedules, _store_schedule),
 }

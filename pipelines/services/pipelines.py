@@ -1,6 +1,6 @@
 """Stored pipelines. Each save that changes a definition makes a new version."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
 import msgspec
@@ -9,7 +9,7 @@ from django.db.models import ProtectedError
 from django.db.models.expressions import RawSQL
 
 from contexts.access import Actor
-from contexts.core.errors import Conflict, Forbidden, NotFound, Stale
+from contexts.core.errors import BadInput, Conflict, Forbidden, NotFound, Stale
 from contexts.core.hits import quoted
 from contexts.core.limits import check_key
 from contexts.storage.connection import borrowed_connection, query
@@ -70,12 +70,12 @@ def update_pipeline(name: str, data: object, *, actor: Actor, expected_version: 
         return _store(pipeline, data, actor)
 
 
-def save_pipeline(data: object, *, actor: Actor) -> StoredPipeline:
-    """Create the pipeline that a definition names, or update it."""
+def save_pipeline(data: object, *, actor: Actor, alone: bool = True) -> StoredPipeline:
+    """Create the pipeline that a definition names, or update it. If not `alone`, end with `check_callers`."""
     with changing_definitions():
         name = data.get("name") if isinstance(data, dict) else None
         exists = isinstance(name, str) and StoredPipeline.objects.filter(name=check_key(name, "name")).exists()
-        return _store(get_pipeline(str(name), actor=actor) if exists else StoredPipeline(), data, actor)
+        return _store(get_pipeline(str(name), actor=actor) if exists else StoredPipeline(), data, actor, alone)
 
 
 def delete_pipeline(name: str, *, actor: Actor) -> None:
@@ -90,7 +90,7 @@ def delete_pipeline(name: str, *, actor: Actor) -> None:
             raise Conflict(f"The pipeline {name!r} cannot be deleted while schedules use it: {users}.") from None
 
 
-def _store(pipeline: StoredPipeline, data: object, actor: Actor) -> StoredPipeline:
+def _store(pipeline: StoredPipeline, data: object, actor: Actor, alone: bool = True) -> StoredPipeline:
     compiled = check_definition(data)
     name = compiled.definition.name
     check_may_use(name, actor)
@@ -106,7 +106,23 @@ def _store(pipeline: StoredPipeline, data: object, actor: Actor) -> StoredPipeli
     pipeline.save()
     version.pipeline = pipeline
     version.save(update_fields=["pipeline"])
+    if alone:
+        check_callers([name])
     return pipeline
+
+
+def check_callers(changed: Collection[str]) -> None:
+    """Refuse changes that would leave a pipeline which calls these, however indirectly, unable to run."""
+    catalogue, names, seen = StoredCatalogue(), set(changed), set[str]()
+    while names:
+        callers = StoredPipeline.objects.filter(current__called_names__overlap=sorted(names))
+        names = set(callers.values_list("name", flat=True)) - seen
+        seen |= names
+        for name in sorted(names):
+            try:
+                catalogue.pipeline(name)
+            except BadInput as error:
+                raise Conflict(f"This change would break its caller {name!r}: {error}") from None
 
 
 def _check_uncalled(name: str, fate: str, also: set[str] | None = None) -> None:
