@@ -72,8 +72,11 @@ def check_json(value: T, field: str) -> T:
             raise BadInput(f"is nested more than {LIMITS.json_depth} levels deep.", field=field)
         elif isinstance(item, dict):
             for name, child in item.items():
-                check_text(name, f"{path} (a field's name)".lstrip())
-                pending.append((child, f"{path}.{name}" if path else name, depth + 1))
+                # An imported entry has dozens of plain fields, which need no path built for them.
+                if type(name) is not str or not name.isidentifier():
+                    check_text(name, f"{path} (a field's name)".lstrip())
+                if child is not None and not isinstance(child, int):
+                    pending.append((child, f"{path}.{name}" if path else name, depth + 1))
         elif isinstance(item, list | tuple):
             pending.extend((child, f"{path}[{index}]", depth + 1) for index, child in enumerate(item))
         elif not (item is None or isinstance(item, int) or (isinstance(item, float) and item - item == 0)):

@@ -37,7 +37,7 @@ _READ_PAGES = f"""
     SELECT part.*, page.number FROM page, LATERAL (
         SELECT {_HEAD}, page.version, page.uid::text, json_build_array(
             page.follows, page.storage_mode = 'DISK_ONLY', pg_current_xact_id_if_assigned() IS NULL
-        )::text, page.next_position, page.options::text
+        )::text, page.next_position, CASE WHEN page.follows THEN '' ELSE page.options::text END
         UNION ALL SELECT {_REVISION}, version, '', changes_json, 0, '' FROM contexts_revision
             WHERE page_id = page.id AND version > page.held_version
                 AND page.follows AND page.version > page.held_version

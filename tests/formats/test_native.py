@@ -90,3 +90,8 @@ def test_tpipe_is_given_nothing_that_it_would_misread():
 def test_a_faulty_turn_is_named():
     report = load({"converseHistory": {"history": [{"role": "robot", "content": {}}]}}, dry_run=True)
     assert report.errors[0].field == "converseHistory.history[0].role"
+
+
+def test_extras_with_an_unstorable_name_or_value_are_refused():
+    items = [{"key": "a", "extras": {"b\0": 1}}, {"key": "b", "extras": {"b": {"c": "\0"}}}]
+    assert [problem.field for problem in load(items, dry_run=True).errors] == ["extras (a field's name)", "extras.b.c"]
