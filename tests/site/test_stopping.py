@@ -2,6 +2,7 @@
 
 import signal
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -41,6 +42,34 @@ def test_a_first_start_that_keeps_being_killed_still_ends_with_working_credentia
     ask(stack)
     login = f"authenticate(username='admin', password={stack.admin_password!r})"
     assert stack.python(f"from django.contrib.auth import authenticate; print({login})") == "admin"
+
+
+GATE_HOOK = """
+import pathlib, time
+from pipelines.hooks import hook
+
+@hook("gate")
+def gate(content):
+    print("at the gate", flush=True)
+    while not pathlib.Path("open").exists():
+        time.sleep(0.05)
+"""
+
+
+def test_sigterm_lets_a_waiting_client_have_its_answer(stack):
+    (stack.folder / "gate.py").write_text(GATE_HOOK)
+    stack.env |= {"TPIPE_HOOK_MODULES": "gate", "PYTHONPATH": str(stack.folder)}
+    stack.up()
+    definition = {"name": "gated", "steps": [{"name": "wait", "hooks": {"transform": [{"use": "gate"}]}}]}
+    assert stack.api("POST", "pipelines/", definition).status == 201
+    with ThreadPoolExecutor() as client:
+        answer = client.submit(stack.api, "POST", "pipelines/gated/runs/?wait=60", {"input": "Hello"})
+        wait_for(lambda: "at the gate" in stack.logs)
+        stack.supervisor.terminate()
+        wait_for(lambda: "Warm shutdown" in stack.logs)
+        (stack.folder / "open").touch()
+        assert answer.result().json["status"] == "succeeded"
+    assert stack.supervisor.wait(60) == 0
 
 
 SUPERVISE = """
