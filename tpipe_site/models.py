@@ -31,7 +31,7 @@ class ApiKey(models.Model):
         READ = "read", "Read pages, history and proposals"
         WRITE = "write", "Change pages, and decide proposals"
         RUN = "run", "Start runs, and read them"
-        ADMIN = "admin", "Everything, including models, definitions, schedules and prompts"
+        ADMIN = "admin", "Everything, including models, definitions and prompts"
 
     name = models.CharField(max_length=200, unique=True, help_text="Shown in history and on runs. It is permanent.")
     digest = models.CharField(max_length=64, unique=True, editable=False)

@@ -8,18 +8,20 @@ from typing import Any
 
 import msgspec
 from django.core.signals import got_request_exception
+from django.db import transaction
 from django.http import HttpResponse, HttpResponseBase
 from django.urls import reverse
 from rest_framework.exceptions import AuthenticationFailed, NotAuthenticated
+from rest_framework.parsers import MultiPartParser
 from rest_framework.request import Request
-from rest_framework.views import APIView, set_rollback
+from rest_framework.views import APIView
 
 from contexts.access import Actor
 from contexts.api.access import Caller, Need
 from contexts.api.errors import Error, Failure, failure_of, headers_for
 from contexts.api.keys import segment
 from contexts.api.paging import ListQuery, paginate
-from contexts.api.requests import Precondition, read_form, read_json, read_parameters
+from contexts.api.requests import LeaveUnread, Precondition, read_form, read_json, read_parameters
 from contexts.api.shapes import Input, Listing
 from contexts.core.errors import BadInput, NotFound, Stale
 from contexts.core.limits import convert
@@ -90,10 +92,16 @@ class ApiView(APIView):
     """Authentication and throttles are the project's DRF defaults. Another protocol overrides `error_response`."""
 
     http_method_names = ["get", "head", "post", "put", "patch", "delete"]
+    parser_classes = (MultiPartParser, LeaveUnread)
     permission_classes = ()
     versioning_class = None
     schema = None
     caller: Caller
+
+    @classmethod
+    def as_view(cls, **initkwargs: Any) -> Any:
+        # Services own their transactions. Inside one for the whole request, a run that is waited for could not start.
+        return transaction.non_atomic_requests(super().as_view(**initkwargs))
 
     @classmethod
     def components(cls) -> dict[str, Any]:
@@ -109,7 +117,6 @@ class ApiView(APIView):
     def handle_exception(self, exc: Exception) -> Any:
         if isinstance(exc, NotModified):
             return no_content(304)
-        set_rollback()
         status, failure = failure_of(exc)
         self.headers.pop("ETag", None)
         self.headers.update(headers_for(exc))

@@ -6,7 +6,7 @@ from contexts.api.access import READ, WRITE
 from contexts.api.base import ApiView, Operation
 from contexts.api.keys import segment
 from contexts.api.paging import ListQuery, containing, where_given
-from contexts.api.shapes import Listing, Number, fields_of, given, list_of, output, partial
+from contexts.api.shapes import Listing, Number, fields_of, given, list_of, one_or_many, output, partial
 from contexts.core.entry import LoreEntry
 from contexts.models import Entry
 from contexts.services import entries
@@ -70,7 +70,7 @@ class EntriesView(EntryBase):
         WRITE,
         (EntryBody, list_of(EntryBody)),
         201,
-        body=NewEntry | list[NewEntry],
+        body=one_or_many(NewEntry),
         items="entries",
         etag=True,
     )

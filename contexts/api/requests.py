@@ -9,10 +9,20 @@ from typing import Any, get_origin
 
 from django.http import HttpRequest, QueryDict
 from msgspec import structs
+from rest_framework.parsers import BaseParser
 
 from contexts.api.errors import TooLarge, UnsupportedMediaType
 from contexts.core.errors import BadInput
 from contexts.core.limits import LIMITS, check_json, check_text, convert, parse_json
+
+
+class LeaveUnread(BaseParser):
+    """A session's CSRF check makes DRF parse the body, which would leave nothing for `read_json`."""
+
+    media_type = "*/*"
+
+    def parse(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        return {}
 
 
 def check_size(request: HttpRequest) -> None:
@@ -21,7 +31,7 @@ def check_size(request: HttpRequest) -> None:
     if "Transfer-Encoding" in request.headers and "wsgi.input" in request.META:
         # Django reads a chunked body as empty, which would look like a request with no fields.
         body = request.META["wsgi.input"].read(limit + 1)
-        request._stream, request.META["CONTENT_LENGTH"] = io.BytesIO(body), str(len(body))  # type: ignore[attr-defined]
+        request._stream, request.META["CONTENT_LENGTH"] = io.BytesIO(body), str(len(body))
     if int(request.META.get("CONTENT_LENGTH") or 0) > limit:
         raise TooLarge(f"The request's body is larger than the limit of {limit:,} bytes.")
 

@@ -79,3 +79,7 @@ def reference(name: str) -> Any:
 def list_of(kind: Any, name: str = "") -> Any:
     """Describes a `Listing` of one kind."""
     return output(f"{name or kind.__name__}List", fields_of(Listing) | {"results": list[kind]})
+
+
+def one_or_many(kind: Any) -> Any:
+    return kind | list[kind]

@@ -5,7 +5,7 @@ from msgspec import Meta
 from contexts.api.access import READ, WRITE
 from contexts.api.base import ApiView, Operation
 from contexts.api.paging import ListQuery
-from contexts.api.shapes import Input, Listing, Number, fields_of, given, list_of, output, partial
+from contexts.api.shapes import Input, Listing, Number, fields_of, given, list_of, one_or_many, output, partial
 from contexts.core.entry import Role, Turn
 from contexts.models import ConversationTurn
 from contexts.services import turns
@@ -42,7 +42,7 @@ class TurnsView(TurnBase):
         order = "position" if query.order == "oldest" else "-position"
         return self.listing(query, row.turns.all(), order, lambda turn: self.present_row(page, turn))
 
-    @Operation(WRITE, (TurnBody, list_of(TurnBody)), 201, body=NewTurn | list[NewTurn], items="turns", etag=True)
+    @Operation(WRITE, (TurnBody, list_of(TurnBody)), 201, body=one_or_many(NewTurn), items="turns", etag=True)
     def post(self, page: str, body: Any) -> Any:
         """Add a turn, or a list of them, all or none"""
         many = isinstance(body, list)

@@ -47,6 +47,8 @@ def follow_renamed_page(old_key: str, new_key: str, actor: Actor, **signal: Any)
                 update_pipeline(pipeline.name, renamed, actor=Actor(actor.kind, actor.name))
             except InvalidDefinition as error:
                 message = f"The pipeline {pipeline.name!r} names this page, and must be mended first: {error}"
+                if actor.prefixes or actor.pipelines:
+                    message = "A pipeline names this page, and must be mended first."
                 raise Conflict(message) from None
 
 

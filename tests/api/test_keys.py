@@ -5,12 +5,13 @@ from io import StringIO
 import pytest
 from django.contrib.auth.models import Permission
 from django.core.management import CommandError, call_command
+from django.test import Client
 from django.utils import timezone
 from rest_framework.authentication import SessionAuthentication
 
 from contexts.api.base import ApiView
 from tests.api.conftest import Api
-from tests.api.test_pages import count_queries
+from tests.api.test_pages import count_queries, upload
 from tpipe_site.api.authentication import BAD_KEYS_A_MINUTE
 from tpipe_site.api.logins import FAILURES_FOR_ONE_USER
 from tpipe_site.models import ApiKey, Tally
@@ -117,13 +118,17 @@ def test_an_admin_session_opens_the_docs_but_not_the_data(client, admin_client):
 def test_a_host_projects_users_are_judged_by_their_permissions(monkeypatch, django_user_model):
     monkeypatch.setattr(ApiView, "authentication_classes", [SessionAuthentication])
     user, api = django_user_model.objects.create_user("curator"), Api()
+    token = "t" * 32
+    api.client = Client(enforce_csrf_checks=True, headers={"X-CSRFToken": token})
+    api.client.cookies["csrftoken"] = token
     api.client.force_login(user)
     assert "contexts.add_page" in api.refused(403, "POST", "pages/", {"key": "p"})["message"]
 
-    user.user_permissions.set(Permission.objects.filter(codename__in=["add_page", "view_page"]))
+    user.user_permissions.set(Permission.objects.filter(codename__in=["add_page", "change_page", "view_page"]))
     api.post("pages/", {"key": "p"})
     assert api.keys("pages/p/revisions/", "author") == ["user curator"]
     api.refused(403, "DELETE", "pages/p/")
+    assert upload(api, "pages/q/import/", api.call("GET", "pages/p/export/").content).json()["written"]
 
 
 def test_cors_is_off_until_an_origin_is_allowed(api, settings):

@@ -8,6 +8,7 @@ import pytest
 
 from contexts.api.openapi import operations
 from contexts.models import Page, Revision
+from pipelines.models import LanguageModel
 from pipelines.runs import run_queued
 from tests.api.conftest import Api
 from tpipe_site.api.docs import ROUTES
@@ -160,3 +161,9 @@ def test_the_usual_scopes_cannot_change_models_or_definitions(make_api, samples)
     for method, path, _, response in requests(make_api(), samples):
         is_admins = path.startswith("models/") or (method != "get" and re.fullmatch("pipelines/([^/]+/)?", path))
         assert (response.status_code == 403) == bool(is_admins), (method, path)
+
+
+def test_a_rename_that_a_pipeline_blocks_does_not_name_the_pipeline(api, limited, samples):
+    api.post("pipelines/", pipeline("hidden-reader", "mine:1", model="hidden-model"))
+    LanguageModel.objects.all().delete()
+    assert "hidden" not in str(limited.refused(409, "PATCH", "pages/mine:1/", {"key": "mine:2"}))

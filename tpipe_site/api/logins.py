@@ -25,8 +25,8 @@ class ThrottledBackend(ModelBackend):
         if request is not None:
             address = address_of(request)
             allowances = [
-                Allowance(FAILURES_FOR_ONE_USER, WINDOW, "logins", address, username),
                 Allowance(FAILURES_FOR_ALL_USERS, WINDOW, "logins", address),
+                Allowance(FAILURES_FOR_ONE_USER, WINDOW, "logins", address, username),
             ]
         # Counted before the password is tried, so that guesses sent together cannot all get through.
         for allowance in allowances:

@@ -34,7 +34,7 @@ class Migration(migrations.Migration):
                                 ("read", "Read pages, history and proposals"),
                                 ("write", "Change pages, and decide proposals"),
                                 ("run", "Start runs, and read them"),
-                                ("admin", "Everything, including models, definitions, schedules and prompts"),
+                                ("admin", "Everything, including models, definitions and prompts"),
                             ],
                             max_length=10,
                         ),
