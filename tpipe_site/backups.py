@@ -23,7 +23,12 @@ ROLE_TABLES = ("auth_permission", "auth_group", "auth_group_permissions")
 HOUSEKEEPING_TABLES = {"django_migrations", "django_content_type", *ROLE_TABLES, *TRANSIENT_TABLES}
 BEFORE_RESTORE = b"BEGIN; SET client_min_messages = error; DROP SCHEMA public CASCADE; CREATE SCHEMA public;\n"
 # New ids keep a live process from trusting what it cached of the pages that were replaced.
-AFTER_RESTORE = b"SET search_path = public; UPDATE contexts_page SET uid = gen_random_uuid(); COMMIT; ANALYZE;\n"
+# Runs' records of them change alike, or a run resumed from the backup would find that its pages had been deleted.
+AFTER_RESTORE = b"""SET search_path = public;
+UPDATE contexts_page SET uid = md5(uid::text || now())::uuid;
+UPDATE pipelines_runpage SET uid = md5(uid || now())::uuid::text WHERE uid <> '';
+COMMIT; ANALYZE;
+"""
 
 
 def back_up(path: Path) -> None:
