@@ -9,7 +9,7 @@ from contexts.access import current_actor
 from contexts.core.errors import ContextError
 from pipelines.engine.errors import Interrupted, PipelineError
 from pipelines.models import Run
-from pipelines.runs.durable import DurableHost
+from pipelines.runs.durable import DurableHost, is_outage
 from pipelines.runs.ending import end_run
 from pipelines.runs.leases import hand_back
 from pipelines.runs.queue import Claim
@@ -47,6 +47,9 @@ def _execute(claim: Claim, host: DurableHost) -> None:
         host.patiently(host.load)
         compiled.pipeline.execute(run.input, run.vars, host)
     except (PipelineError, ContextError) as error:
+        if error.__cause__ and is_outage(error.__cause__) and run.losses == 0:
+            # A hook lost the database, so its step is tried once more. It may be a database of its own that stays down.
+            raise Interrupted from error
         host.fail(str(error))
     except (Exception, SystemExit) as error:
         log.exception("Run %s failed unexpectedly", run.pk)

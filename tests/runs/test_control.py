@@ -161,6 +161,18 @@ def test_a_bug_that_escapes_the_engine_ends_the_run_instead_of_looping(monkeypat
     assert (failed.status, reason in failed.error, failed.attempt) == ("failed", True, attempts)
 
 
+@pytest.mark.parametrize(("outages", "status"), [(1, "succeeded"), (2, "failed")])
+def test_a_step_whose_hook_lost_the_database_is_tried_once_more(meanwhile, outages, status):
+    def lose_connection():
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT pg_terminate_backend(pg_backend_pid())")
+
+    define("job", MEANWHILE, LOG_INPUT)
+    for _ in range(outages):
+        meanwhile(lose_connection)
+    assert run("job", "text").status == status
+
+
 def test_a_checkpoint_that_cannot_be_read_fails_the_resumed_run_with_a_reason(model):
     define("job", steps=[ask("one"), ask("two")])
     model.script(None, Fault.error(400))
