@@ -45,7 +45,6 @@ class RunScreens(Screens):
             self.at("<uuid:pk>/cancel/", runs.cancel_run, "cancel", post="change"),
             self.at("<uuid:pk>/retry/", runs.retry_run, "retry", post="change"),
             self.at("step/<int:pk>/", runs.show_step, "step", get="view"),
-            self.at("page/", runs.open_page, "page", get="contexts.view_page"),
         ]
 
 

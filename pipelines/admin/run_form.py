@@ -10,7 +10,7 @@ from contexts.admin.base import errors_on
 from pipelines.admin.common import TextField
 from pipelines.definitions.compiler import Compiled
 from pipelines.definitions.schema import Variable
-from pipelines.definitions.templates import as_text
+from pipelines.engine.content import as_text
 from pipelines.models import Run
 
 

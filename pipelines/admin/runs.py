@@ -13,7 +13,6 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
 from contexts.admin.base import actor_of, show
-from contexts.services.pages import get_page
 from pipelines import runs
 from pipelines.admin.common import find, url_of
 from pipelines.admin.trace import step_tree
@@ -117,12 +116,6 @@ def show_step(request: HttpRequest, pk: int) -> HttpResponse:
         return render(request, "admin/pipelines/parts/step.html", {"record": step.record})
     crumbs = [("Runs", url_of("run_changelist")), ("Run", url_of("run_change", step.run_id))]
     return show(request, "admin/pipelines/step.html", step.path, crumbs, record=step.record)
-
-
-def open_page(request: HttpRequest) -> HttpResponse:
-    """Traces name pages by key, and the page that has a key may change."""
-    page = get_page(request.GET.get("key", ""), actor=actor_of(request))
-    return redirect("admin:contexts_page_change", page.pk)
 
 
 def cancel_run(request: HttpRequest, pk: uuid.UUID) -> HttpResponse:

@@ -12,7 +12,7 @@ from contexts.admin.base import actor_of, show
 from pipelines.admin.common import find, url_of
 from pipelines.admin.run_form import RunForm
 from pipelines.admin.versions import CRUMBS
-from pipelines.definitions.templates import as_text
+from pipelines.engine.content import as_text
 from pipelines.models import Run, StoredPipeline
 from pipelines.runs import get_run, start_run
 from pipelines.services import pipelines

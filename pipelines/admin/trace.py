@@ -19,6 +19,14 @@ class Node:
     superseded: bool = False
     inner: list["Node"] = field(default_factory=list)
 
+    @property
+    def failed(self) -> bool:
+        return bool(self.record and self.record.trace.error) and not self.superseded
+
+    @property
+    def is_where_it_failed(self) -> bool:
+        return self.failed and not any(node.failed for node in self.inner)
+
 
 def step_tree(steps: Iterable[RunStep]) -> list[Node]:
     nodes = {"": Node("", "")}

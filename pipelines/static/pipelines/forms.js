@@ -149,7 +149,7 @@ export class Forms {
     const body = element("div", { class: "pl-card-body" }, help(spec.help), this.#fields(place, spec.fields, drawn));
     body.addEventListener("input", () => (title.textContent = `${value.name ?? value.use ?? noun}`));
     const isCrowded = Array.isArray(place.parent.value) && place.parent.value.length > (isAction ? 1 : 3);
-    const fold = this.#fold(place, "card", !isCrowded && place.path.split(".").length < 4, {}, summary, body);
+    const fold = this.#fold(place, "card", !isCrowded && place.path.split(".").length < (isAction ? 4 : 3), {}, summary, body);
     return element("div", { class: "pl-card", "data-path": place.path }, fold, element("div", { class: "pl-tools" }, tools));
   }
 
