@@ -48,7 +48,7 @@ class _Map(dict[str, Any]):
         return super().__getattribute__(name)
 
     def get(self, key: str, default: Any = None) -> Any:
-        return self[key] if key in self else default
+        return sealed(super().get(key, default))
 
     def keys(self) -> Any:
         return _List(self)
