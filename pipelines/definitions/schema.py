@@ -282,7 +282,8 @@ class Definition(Spec):
     steps: Steps
 
 
-for _spec in (BranchSpec, WorkerSpec, PathSpec, *STEP_KINDS.values()):
+_RECURSIVE: list[type[Spec]] = [BranchSpec, WorkerSpec, PathSpec, *STEP_KINDS.values()]
+for _spec in _RECURSIVE:
     _spec.model_rebuild()
 
 

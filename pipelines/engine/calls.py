@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import AbstractContextManager, closing, nullcontext
 from typing import Any
 
 import msgspec
@@ -10,7 +10,7 @@ from msgspec import structs
 
 from contexts.core.errors import BadInput
 from contexts.core.limits import make_storable
-from pipelines.engine.errors import LimitReached, PipelineError
+from pipelines.engine.errors import PipelineError
 from pipelines.engine.execution import Frame
 from pipelines.engine.model import Finish, Message, Model, ModelError, ModelRequest, Usage
 from pipelines.engine.records import Attempt, StepRecord
@@ -82,8 +82,7 @@ class Call:
         finish: Finish | None = None
         usage: Usage | None = None
         self._text = ""
-        with host.calling(model, frame.sleep):
-            self._check_affordable(model, request)
+        with host.calling(model, frame.sleep), self._affording(model, request):
             host.on_text(path, None)
             try:
                 timeout = max(min(frame.seconds_left, SILENCE_SECONDS), 0.001)
@@ -111,13 +110,11 @@ class Call:
             self._trace.cut_off = True
         return self._text
 
-    def _check_affordable(self, model: Model, request: ModelRequest) -> None:
+    def _affording(self, model: Model, request: ModelRequest) -> AbstractContextManager[None]:
         self._frame.check_before_starting()
-        cap, spent = self._frame.max_cost, self._frame.execution.host.spent.cost
-        if cap is not None and spent + model.prices.cost(Usage(model.count_tokens(request.text))) > cap:
-            raise LimitReached(
-                f"the run has spent {spent:.6g}, and another call would pass its spending cap of {cap:g}"
-            )
+        if (cap := self._frame.max_cost) is None:
+            return nullcontext()
+        return self._frame.execution.reserving(model.prices.cost(Usage(model.count_tokens(request.text))), cap)
 
 
 def _chunks(model: Model, request: ModelRequest, timeout: float) -> Any:

@@ -4,8 +4,9 @@ import copy
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import wait
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
@@ -39,6 +40,7 @@ class Execution:
         self.records: list[StepRecord] = []
         self._pages: dict[str, Snapshot] = {}
         self._visits: Counter[str] = Counter()
+        self._reserved: list[float] = []
         self._lock = threading.Lock()
         self.spare_threads = threading.Semaphore(MAX_THREADS)
 
@@ -72,6 +74,22 @@ class Execution:
         with self._lock:
             self._visits[path] += 1
             return self._visits[path]
+
+    @contextmanager
+    def reserving(self, cost: float, cap: float) -> Iterator[None]:
+        """Calls in flight count against the cap, or branches that start together would each find it unspent."""
+        with self._lock:
+            spent = self.host.spent.cost
+            if spent + sum(self._reserved) + cost > cap:
+                raise LimitReached(
+                    f"the run has spent {spent:.6g}, and another call would pass its spending cap of {cap:g}"
+                )
+            self._reserved.append(cost)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._reserved.remove(cost)
 
     def spend(self, record: StepRecord, usage: Usage) -> None:
         record.spent += usage

@@ -75,6 +75,9 @@ class Host:
     def begin_step(self, path: str, visit: int) -> None:
         """Called before a step that has no record. It may raise `Interrupted`, which here loses no work."""
 
+    def begin_part(self) -> None:
+        """The same, before a container's branch, worker or path."""
+
     def check_outcome(self, outcome: Outcome) -> None:
         """Refuse what this host could not record."""
 

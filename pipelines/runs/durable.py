@@ -162,7 +162,11 @@ class DurableHost(Host):
         return self._recorded.get((path, visit))
 
     def begin_step(self, path: str, visit: int) -> None:
-        if self.draining.is_set() and "/" not in path:
+        if "/" not in path:
+            self.begin_part()
+
+    def begin_part(self) -> None:
+        if self.draining.is_set():
             raise Interrupted
 
     def check_outcome(self, outcome: Outcome) -> None:

@@ -159,13 +159,16 @@ def turn_keys(run: Run, compiled: Compiled) -> set[str]:
 
 
 def known_pages(
-    compiled: Compiled, content: Content, actor: Actor, *, called: bool = False
+    compiled: Compiled, content: Content, actor: Actor, called: dict[str, tuple[set[str], set[str]]] | None = None
 ) -> tuple[set[str], set[str]]:
-    """The pages that it will pull, and those that it will take turns to write, as far as `content` tells."""
+    """The pages that it will pull, and those that it will take turns to write, as far as `content` tells.
+
+    For a called pipeline, `called` holds the answers so far, so that one reached by many routes is looked at once.
+    """
 
     def known(templates: list[KeyTemplate]) -> set[str]:
         # `input` is the run's only for the first step, and a call may set variables from what steps produce.
-        first = () if called else ("write_back", "conversation", "steps[0].page_keys", "steps[0].minibank")
+        first = ("write_back", "conversation", "steps[0].page_keys", "steps[0].minibank") if called is None else ()
         return {
             one(content)
             for one in templates
@@ -183,8 +186,11 @@ def known_pages(
     actor.check(pulled | written | conversation)
     back = compiled.definition.write_back
     pulled, written = pulled | conversation, conversation | (written if back and back.mode != "propose" else set())
+    answers = {} if called is None else called
     for site in compiled.call_sites:
         given = Content(vars=site.vars_at_start(content), run=content.run)
-        also_pulled, also_written = known_pages(site.callee, given, actor, called=True)
+        if (call := _json([site.callee.definition.name, given.vars])) not in answers:
+            answers[call] = known_pages(site.callee, given, actor, answers)
+        also_pulled, also_written = answers[call]
         pulled, written = pulled | also_pulled, written | also_written
     return pulled, written if compiled.definition.take_turns and (not back or back.take_turns) else set()

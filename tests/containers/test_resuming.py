@@ -1,3 +1,6 @@
+import threading
+import time
+
 import pytest
 
 from pipelines.engine import Manifold, Pipeline, PumpStation, Splitter
@@ -54,6 +57,25 @@ def test_a_list_and_a_failure_are_remembered_though_the_world_has_changed():
         mapping(["a", "b"], fails).execute(host=RecordingHost(store, lives=2))
     resumed = mapping(["x", "y", "z"], lambda content: content.text).execute(host=RecordingHost(store))
     assert resumed.details["step-1"]["branches"] == {"each": [None, "b"]}
+
+
+def test_a_stopping_worker_finishes_the_branches_in_flight_and_starts_no_more():
+    both, stopping = threading.Barrier(2, timeout=10), threading.Event()
+
+    class Stopping(RecordingHost):
+        def begin_part(self):
+            if stopping.is_set():
+                raise Interrupted
+
+    def work(content):
+        both.wait()
+        stopping.set()
+        time.sleep(0.1 * content.index)
+
+    store = {}
+    with pytest.raises(Interrupted):
+        Splitter().for_each(range(6)).set_max_concurrency(2).add_branch("each", work).execute(host=Stopping(store))
+    assert {path for path, _ in store if path.endswith("]")} == {"step-1/each[0]", "step-1/each[1]"}
 
 
 def test_a_reserve_path_that_appeared_is_still_there_after_a_crash():

@@ -6,6 +6,7 @@ import pytest
 
 from contexts.core import ContextWindow
 from contexts.core.errors import BadInput
+from contexts.core.tokens import estimate_tokens
 from pipelines.engine import Pipeline, PipelineError, Splitter
 from pipelines.engine.containers.base import function_step
 from pipelines.engine.errors import Interrupted, LimitReached
@@ -139,6 +140,14 @@ def test_the_spending_cap_reaches_through_an_optional_branch():
     with pytest.raises(LimitReached, match="spending cap"):
         Pipeline().add(split).set_max_cost(20).execute("hi")
     assert len(costly.requests) == 1
+
+
+def test_calls_in_flight_count_against_the_spending_cap():
+    costly = pipe(lambda request: time.sleep(0.1) or "", prices=Prices(1e6, 0))
+    split = splitter().for_each(["x" * 400] * 8).add_branch("each", costly)
+    with pytest.raises(LimitReached, match="spending cap"):
+        Pipeline().add(split).set_max_cost(2.5 * estimate_tokens("x" * 400)).execute()
+    assert len(costly.requests) == 2
 
 
 def test_cancelling_does_not_wait_for_branches_that_hang(hangs):

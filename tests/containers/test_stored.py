@@ -272,6 +272,14 @@ def test_calls_nest_only_so_deep():
     assert "more than 12 deep" in faults("[{kind: pipeline, pipeline: p12}]")["steps[0].pipeline"]
 
 
+def test_a_pipeline_reached_by_very_many_routes_can_be_saved_and_queued():
+    store_pipeline(REMEMBER.replace("remember", "p0"))
+    for depth in range(1, 11):
+        store_pipeline({"name": f"p{depth}", "steps": calling(f"p{depth - 1}")["steps"] * 10})
+    start_run("p10", vars={"who": "ada"})
+    assert [turn.key for turn in Turn.objects.all()] == ["memory:ada"]
+
+
 def test_a_pipeline_that_replaces_its_pages_cannot_be_called():
     replacing = {"name": "wipe", "write_back": {"mode": "replace"}, "steps": [{}]}
     store_pipeline(replacing)

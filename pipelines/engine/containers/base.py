@@ -41,7 +41,7 @@ class Container(Step):
         return not own and not any(stage.startswith("pre_") for stage in self.hooks)
 
     def prepare(self, run: StepRun) -> None:
-        if sum(1 for _ in _containers_around(run.frame)) >= MAX_DEPTH:
+        if sum(isinstance(outer.step, Container) for outer in steps_around(run.frame)) >= MAX_DEPTH:
             raise PipelineError(f"containers are nested more than {MAX_DEPTH} deep")
 
     def run(self, frame: Frame, scope: Scope, text: str, name: str) -> Outcome:
@@ -59,10 +59,9 @@ class Container(Step):
             yield from (Write(step, change, slot, page, mode) for change in changes)
 
 
-def _containers_around(frame: Frame) -> Iterator[StepRun]:
+def steps_around(frame: Frame) -> Iterator[StepRun]:
     while frame.parent:
-        if isinstance(frame.parent.step, Container):
-            yield frame.parent
+        yield frame.parent
         frame = frame.parent.frame
 
 
@@ -83,6 +82,7 @@ class Part:
         """An optional part's failure is an outcome like any other, so a resumed run does not try it again."""
 
         def work(record: StepRecord) -> Outcome:
+            frame.execution.host.begin_part()
             inner = frame.but(path=inside(record), loop_limit=container.frame.loop_limit)
             try:
                 return self._run_steps(inner, container.scope, text, "" if label else self.name)

@@ -18,6 +18,7 @@ from pipelines.engine.containers.base import (
     at_least_one,
     decided,
     error_of,
+    steps_around,
 )
 from pipelines.engine.containers.limits import DEFAULT_CONCURRENCY, MAX_ITEMS
 from pipelines.engine.containers.threads import side_by_side
@@ -61,8 +62,9 @@ class Splitter(Container):
         if self.items is not None and len(self.branches) > 1:
             raise PipelineError("a splitter that maps a list must have exactly one branch")
         run.pass_on()
-        # Sealed once here, so that the branches only ever read it.
-        run.desk.snapshots()
+        for outer in steps_around(run.inner_frame):
+            # Sealed once here, so that the branches only ever read these windows.
+            outer.desk.snapshots()
         by_name = self._split(run) if self.items is None else self._map(run)
 
         for outcome in by_name.values():

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import FIRST_EXCEPTION, Future, wait
 
-from pipelines.engine.errors import PipelineError
+from pipelines.engine.errors import Interrupted, PipelineError
 from pipelines.engine.execution import WATCH_SECONDS, Aborted, Frame
 from pipelines.engine.records import Outcome
 
@@ -17,6 +17,7 @@ def side_by_side(frame: Frame, job: Callable[[Frame, int], Outcome], count: int,
     waiting = deque(range(count))
     outcomes: dict[int, Outcome] = {}
     failures: dict[int, PipelineError] = {}
+    interrupted = threading.Event()
 
     def work() -> None:
         while not abort.is_set():
@@ -29,6 +30,10 @@ def side_by_side(frame: Frame, job: Callable[[Frame, int], Outcome], count: int,
             except PipelineError as error:
                 failures[number] = error
                 abort.set()
+            except Interrupted:
+                # A worker that is stopping lets the others finish. A cancelled run does not wait: see `_wait_for`.
+                interrupted.set()
+                return
 
     def work_on_spare_thread() -> None:
         try:
@@ -45,13 +50,19 @@ def side_by_side(frame: Frame, job: Callable[[Frame, int], Outcome], count: int,
             # Never waiting for a thread is what keeps nested splitters from blocking each other.
             work()
             execution.host.before_waiting()
-        while threads:
-            ended, threads = wait(threads, max(min(frame.seconds_left, WATCH_SECONDS), 0), FIRST_EXCEPTION)
-            for thread in ended:
-                thread.result()
-            frame.check()
+        _wait_for(threads, frame)
     finally:
         abort.set()
+    if interrupted.is_set():
+        raise Interrupted
     if failures:
         raise failures[min(failures, key=lambda number: (isinstance(failures[number], Aborted), number))]
     return [outcomes[number] for number in range(count)]
+
+
+def _wait_for(threads: set[Future[None]], frame: Frame) -> None:
+    while threads:
+        ended, threads = wait(threads, max(min(frame.seconds_left, WATCH_SECONDS), 0), FIRST_EXCEPTION)
+        for thread in ended:
+            thread.result()
+        frame.check()
