@@ -24,7 +24,7 @@ def _read_entry(record: Record, book: Book) -> LoreEntry:
     fields = {
         "alias_keys": list(dict.fromkeys(trigger for key in keys for trigger in _triggers(key))),
         "value": record.text("entry"),
-        "title": record.text("name"),
+        "title": foreign.title_of(record, "name"),
         "source_id": record.text("id"),
         "weight": record.integer("priority", within=WEIGHTS, default=0),
         "enabled": record.flag("enabled") is not False,

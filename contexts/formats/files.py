@@ -26,7 +26,7 @@ SNIFFED_ENTRIES = 50
 
 Reader = Callable[[dict[str, Any], Book], None]
 
-_JSON_START = re.compile(r'\s*(?:\{|\[\s*(?:[\[{\]"\d]|null|$))')
+_JSON_START = re.compile(r'\s*(?:\{|```json|(?://.*+\s++)+[{\[]|\[\s*(?:[\[{\]"\d]|null|$))')
 _OTHER_FILES = {
     b"\xd0\xcf\x11\xe0": "is an old or password-protected Excel file. Save it as .xlsx or as “CSV UTF-8”.",
     b"\xff\xd8\xff": "is a JPEG picture. Export the card as PNG, JSON or CHARX.",
@@ -130,8 +130,8 @@ def _recognise(data: object) -> tuple[Reader, dict[str, Any]]:
         return reader, {"data" if reader is risu.read else "entries": data}
     if not isinstance(data, dict):
         raise BadInput("is JSON, but holds no lorebook.", field="file")
-    if reader := _by_marker(data):
-        return reader, data
+    if marked := _by_marker(data):
+        return marked, data
     if "entries" in data:
         return _by_entries(data["entries"]), data
     # A NovelAI scenario or story, a lorebook_v3 file, or an app's own envelope.

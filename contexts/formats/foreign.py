@@ -21,7 +21,7 @@ KEY_FROM_TITLE = 120
 
 Fields = dict[str, Any]
 
-_HEAD = re.compile(r"(?:[ \t]*@@[^\n]*(?:\n|\Z))+")
+_HEAD = re.compile(r"(?:[ \t]*@@[^\n]*(?:\n|\Z)){1,100}")
 _OTHER_MACRO = re.compile(r"\{\{(?!(?:char|user)\}\})", re.IGNORECASE)
 _SWITCHES: dict[str, Fields] = {
     "activate": {"constant": True},
@@ -60,6 +60,11 @@ def read_entries(book: Book, items: list[Any], read: Callable[[Record], LoreEntr
         return isinstance(item, dict) and Record(item).find("comment", "displayName", "name", "title")[1]
 
     book.read_entries(items, lambda item: read(Record(item)) if item not in (None, {}) else None, title)
+
+
+def title_of(record: Record, own: str) -> str:
+    """The format's own field, else what a converter left under another name."""
+    return record.text(own, *(name for name in ("comment", "name", "title") if isinstance(record.data.get(name), str)))
 
 
 def is_pattern(key: str) -> bool:

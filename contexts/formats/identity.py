@@ -45,6 +45,11 @@ def _triggers(entry: LoreEntry) -> frozenset[str]:
     return frozenset(entry.triggers)
 
 
+def _whole(entry: LoreEntry) -> Hashable:
+    """Never blank, so that an entry with nothing in it still finds itself."""
+    return source_of(entry).get("title", entry.title or entry.key), entry.value, entry.triggers
+
+
 def _key(entry: LoreEntry) -> str:
     return entry.key
 
@@ -99,9 +104,8 @@ def pair_by_source(incoming: Sequence[LoreEntry], present: Sequence[LoreEntry]) 
     """
     pairing = Pairing(incoming, present)
     pairing.by(lambda entry: len(entry.source_id) >= UNIQUE_ID_LENGTH and entry.source_id)
-    for signs in (_id, _title, _value), (_title, _value, _triggers), (_id, _title, _triggers), (_title, _value):
+    for signs in (_id, _whole), (_whole,), (_id, _title, _value), (_id, _title, _triggers), (_title, _value):
         pairing.by(*signs)
-    pairing.by(_id, _value, _triggers)
     pairing.by(_value, _triggers)
     sizes = Counter(map(_book, present))
     book = pairing.likely_book(sizes)

@@ -30,7 +30,7 @@ def _read_entry(record: Record, categories: dict[str, Any], book: Book) -> LoreE
     fields = {
         **_triggers(record.keys("keys")),
         "value": record.text("text"),
-        "title": record.text("displayName"),
+        "title": foreign.title_of(record, "displayName"),
         "source_id": record.text("id"),
         "weight": placing.integer("budgetPriority", within=WEIGHTS, default=400),
         "enabled": record.flag("enabled") is not False and category.flag("enabled") is not False,

@@ -46,7 +46,7 @@ def split_keys(text: str, separators: str = ",") -> list[str]:
         if isinstance(listed, list) and all(isinstance(key, str) for key in listed):
             return listed
     pattern = rf"/(?:[^/\\\n]|\\.){{1,500}}+/[gimsuy]*(?=[ \t]*(?:[{separators}]|$))"
-    return [key.strip() for key in re.findall(rf"\s*+({pattern}|[^{separators}]+)", text)]
+    return [key.strip() for key in re.findall(rf"[ \t]*+{pattern}|[^{separators}]+", text) if key.strip()]
 
 
 class Record:
@@ -102,7 +102,7 @@ class Record:
         field, value = self._take(names)
         if isinstance(value, str):
             try:
-                exact = max(within[0], min(within[1], Decimal(value.strip().removesuffix("%"))))
+                exact = max(Decimal(within[0]), min(Decimal(within[1]), Decimal(value.strip().removesuffix("%"))))
             except InvalidOperation:
                 raise BadInput(mismatch("a number", value), field=field) from None
             return int(exact) if exact == int(exact) else float(exact)

@@ -28,7 +28,7 @@ def _read_entry(record: Record, folders: dict[str, Any], book: Book) -> LoreEntr
         "alias_keys": _triggers(record.keys("key"), patterns),
         "secondary_keys": _triggers(record.keys("secondkey"), patterns) if record.flag("selective") else [],
         "value": record.text("content"),
-        "title": record.text("comment"),
+        "title": foreign.title_of(record, "comment"),
         "source_id": "" if mode == "child" else record.text("id"),
         "weight": record.integer("insertorder", within=WEIGHTS, default=100),
         "constant": bool(record.flag("alwaysActive")),

@@ -11,6 +11,7 @@ import msgspec
 
 from contexts.core.entry import KEY_LISTS, LoreEntry, SecondaryLogic, make_entry
 from contexts.core.errors import BadInput
+from contexts.core.hits import quoted
 from contexts.core.limits import parse_json
 from contexts.core.snapshot import Snapshot
 from contexts.formats.book import Book, check_entry_count, shorten
@@ -32,7 +33,7 @@ _LIST_SEPARATORS = ",;|\r\n，、；"
 _ALWAYS_WRITTEN = {"key", "value", "weight", *KEY_LISTS, "source_id"}
 # What a spreadsheet would take for a formula, behind any apostrophes that the text itself begins with.
 _FORMULA = re.compile(r"'*+(?:[\t\r\n]|\s*+[=+\-@＝＋－＠])")
-_WHOLE_NUMBER = re.compile(r"[+-]?\d+(?:[.,]0{1,2})?")
+_WHOLE_NUMBER = re.compile(r"[+-]?\d+(?:[.,]0{1,2}|(?:[.,]\d+)?[eE]\+?\d{1,2})?")
 
 Numbered = tuple[int, list[str]]
 
@@ -122,13 +123,15 @@ class _Table:
         cells, numbers = [row for _, row in rows], [number for number, _ in rows]
         key = self._mapping.get("key", 0)
         book.read_entries(cells, self._entry, lambda row: key < len(row) and row[key], numbers)
+        if blank := [entry.key for entry in book.entries if not entry.value]:
+            book.assumed.append(f"Rows with no value become empty entries: {quoted(blank)}.")
 
     def _entry(self, row: list[str]) -> LoreEntry | None:
         width = len(self._headings)
         if any(map(str.strip, row[width:])):
             raise BadInput(f"has more cells than the {width} headings. Put quotes round a cell that holds a separator.")
         cells = [self._cell(cell) for cell in row[:width]] + [""] * (width - len(row))
-        if cells == self._headings:
+        if cells == self._headings or "".join(cells) == "```":
             return None
         try:
             fields = {field: _parse(field, cells[place]) for field, place in self._mapping.items() if cells[place]}

@@ -69,7 +69,9 @@ def workbook_readings(archive: zipfile.ZipFile, data: bytes) -> Iterator[tuple[s
 def _worksheet_rows(rows: Iterator[tuple[object, ...]]) -> Rows:
     try:
         for row in rows:
-            yield [_cell_text(cell) for cell in row[: MAX_COLUMNS + 1]]
+            # Past the last column that we read, one cell is enough to show that the row is too wide.
+            beyond = next(filter(None, row[MAX_COLUMNS:]), None)
+            yield [_cell_text(cell) for cell in (*row[:MAX_COLUMNS], beyond)][: len(row)]
     except Exception as error:
         raise _damaged(error) from None
 

@@ -23,7 +23,7 @@ _CARD_FIRST = {
     "order": ("priority", "insertion_order", "order"),
 }
 _LOGIC_NAMES = {str(number): logic for number, logic in enumerate(LOGICS)} | {logic: logic for logic in LOGICS}
-_OFF = (None, False, "0", "false", [], {})
+_OFF: tuple[object, ...] = (None, False, "0", "false", [], {})
 # Each behaviour, the fields that turn it on, and what happens here instead.
 _UNREPRODUCED = {
     "Groups": (["group"], "Every member of an inclusion group that fires is sent, not just one."),
@@ -89,15 +89,16 @@ def read_entry(record: Record, book: Book) -> LoreEntry | None:
     rolls = record.flag("useProbability") is not False and probability is not None
     # Some apps write a priority as "high".
     orders = [name for name in spellings["order"] if name != "priority" or not str(record.data.get(name)).isalpha()]
-    titles = [name for name in ("name", "title") if isinstance(record.data.get(name), str)]
-    disabled, enabled = record.flag("disable", "disabled"), record.flag("enabled")
+    disabled = record.flag("disable", "disabled")
+    if disabled is None or not world_info:
+        disabled = record.flag("enabled") is False or disabled
     fields = {
         "alias_keys": record.keys(*spellings["keys"]),
         "value": record.text("content") if "content" in record.data else record.text(*CONTENT),
-        "title": record.text("comment", *titles),
+        "title": foreign.title_of(record, "comment"),
         "source_id": record.text("uid", "id"),
         "weight": record.integer(*orders, within=WEIGHTS, default=100),
-        "enabled": not disabled if world_info and disabled is not None else enabled is not False and not disabled,
+        "enabled": not disabled,
         "constant": bool(record.flag("constant")),
         "case_sensitive": record.flag("caseSensitive"),
         "whole_words": record.flag("matchWholeWords"),
@@ -113,7 +114,10 @@ def read_entry(record: Record, book: Book) -> LoreEntry | None:
         # All but the text, so that an export gives back nulls, blanks and spellings as they came.
         kept = storable({name: value for name, value in record.data.items() if name != "content"})
     else:
-        kept = record.rest() | ({"keysecondary": secondary} if secondary and not fields["secondary_keys"] else {})
+        kept = record.rest()
+        kept.pop("keysecondary", None)
+        if secondary and not fields["secondary_keys"]:
+            kept["keysecondary"] = secondary
     entry = foreign.make(book, fields, kept, ("activate", "dont_activate") if world_info else foreign.DECORATORS)
     _note_differences(record, entry, book)
     return entry

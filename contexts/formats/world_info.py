@@ -71,7 +71,7 @@ def _entry(entry: LoreEntry, uid: int, page: PageSettings) -> dict[str, Any]:
         changed = changed.union(*(names for names in _TOGETHER if names & changed))
         edits = {name: value for name, value in now.items() if name in changed}
         return {"uid": uid} | _without_spellings_of(edits, kept) | edits | {"uid": uid, "content": head + entry.value}
-    if not entry.secondary_keys and "keysecondary" in kept:
+    if not entry.secondary_keys and source.get("format") == "card" and "keysecondary" in kept:
         now |= {"keysecondary": kept["keysecondary"], "selective": False}
     written = {"uid": uid, **now, "content": head + entry.value, **_unused_fields(kept)}
     return written | {name: value for name, value in _without_spellings_of(now, kept).items() if name not in written}

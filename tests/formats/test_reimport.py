@@ -44,6 +44,11 @@ def test_titles_find_entries_when_ids_are_dealt_again_or_absent():
     assert [entry.value for entry in entries().values()] == ["Old.", "Tall.", "Lore hsA.", "Lore riF."]
 
 
+def test_blank_entries_are_not_doubled():
+    book = card({"keys": [], "content": ""}, {"keys": [], "content": ""}, {"keys": ["a"]}, {"keys": ["a"]})
+    assert (counts(load(book)), counts(load(book))) == ((4, 0, 0), (0, 0, 4))
+
+
 def test_another_book_with_the_same_ids_clobbers_nothing():
     first = world_info(*TREES, lore("Rules", "Be kind.", key=[]))
     second = world_info(lore("Cod"), lore("Eel"), lore("Ray"), lore("Rules", "Be wet.", key=[]))

@@ -38,6 +38,7 @@ def workbook(*tables):
         'sep=;\n KEY ;Value;Weight;Alias keys;\nOak ; "Old, tall\nand wide";2,0;tree | acorn;\n;;;\nElm;Sick',
         'Answer\tQuestion\tPriority\tKeywords\n"Old, tall\nand wide"\tOak\t2\t"tree\nacorn"\nSick\tElm',
         CLEAN + CLEAN,
+        "```csv\n" + CLEAN.replace(",2,", ",2.0E+00,") + "```",
         workbook([["Read me"]], [[], ["Lore"], *csv.reader(io.StringIO(CLEAN))]),
     ],
 )
@@ -71,6 +72,10 @@ def test_a_faulty_row_is_named_by_its_number(row, field, cause):
     (problem,) = read_file(f"Question,Answer,Weight\na,x,1\n\n{row}".encode()).errors
     assert (problem.entry, problem.field) == (4, field)
     assert cause in problem.cause
+
+
+def test_a_row_without_a_value_is_pointed_out():
+    assert "“Total”" in read_file(f"{CLEAN}Total,,2".encode()).assumed[-1]
 
 
 def test_an_unclosed_quote_does_not_swallow_rows():
