@@ -81,7 +81,7 @@ class Pairing:
     def likely_book(self, sizes: Counter[str]) -> str | None:
         """The book on the page that this file is an edition of: most of the smaller of the two is in the other."""
         alike = {place: _book(entry) for place, entry in self.pairs.items()}
-        for signs in (_title,), (_id, _triggers):
+        for signs in (_title,), (_id, _triggers), (_id, _value):
             alike |= {place: _book(entry) for place, entry in self._candidates(signs, None)}
         for book, count in Counter(alike.values()).most_common():
             if 2 * count > min(sizes[book], len(self._incoming)):

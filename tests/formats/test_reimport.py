@@ -123,3 +123,9 @@ def test_page_limits_of_the_actor_apply():
 def test_an_exports_name_is_safe():
     load(world_info(), '../"灯塔"\n')
     assert export_page('../"灯塔"\n', "tpipe", actor=PYTHON).filename == "_灯塔_.bank"
+
+
+@pytest.mark.parametrize("kept", ["comment", "key", "content"])
+def test_an_id_and_any_one_other_sign_find_a_lone_entry(kept):
+    load(world_info(lore("Oak")))
+    assert counts(load(world_info(lore("Yew") | {kept: lore("Oak")[kept]}))) == (0, 1, 0)
