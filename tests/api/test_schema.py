@@ -50,7 +50,12 @@ def test_schemathesis_finds_no_failure_and_no_mismatch(tmp_path):
             *(sys.executable, "-m", "schemathesis.cli", "run", f"{stack.url}/api/v1/schema/"),
             *("--header", f"Authorization: Bearer {stack.api_key}", "--no-color", "--no-shrink"),
             *("--seed", os.environ.get("FUZZ_SEED", "1"), "--max-examples", EXAMPLES or "8"),
-            *("--phases", "coverage,fuzzing" if EXAMPLES else "fuzzing", "--suppress-health-check", "all"),
+            *(
+                "--phases",
+                "examples,coverage,fuzzing" if EXAMPLES else "fuzzing",
+                "--suppress-health-check",
+                "all",
+            ),
             # Much that fits the schema is rightly refused: a blank key, a bad cron line, a model that is not there.
             *("--exclude-checks", "positive_data_acceptance", "--generation-database", "none"),
         ]

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from tests.api.test_pages import AWKWARD
-from tests.support.stack import ROOT, Stack
+from tests.support.stack import ROOT, Stack, wait_for
 
 INTERPRETERS = {"sh": ["sh", "-c"], "python": [sys.executable, "-c"], "js": ["node", "--input-type=module", "-e"]}
 
@@ -88,3 +88,18 @@ def test_a_key_made_in_the_admin_works_in_the_interactive_docs(stack, page):
 
     assert '"ask"' in page.inner_text(".live-responses-table")
     assert [url for url in requested if not url.startswith((stack.url, "data:", "blob:"))] == []
+
+
+def test_waiting_requests_leave_the_server_free_and_all_hear_of_the_end(tmp_path):
+    with Stack(tmp_path) as stack, ThreadPoolExecutor(200) as pool:
+        stack.start_parts(workers=0, beats=0)
+        waits = [pool.submit(stack.api, "POST", "pipelines/ask/runs/?wait=60", {"input": "x"}) for _ in range(200)]
+
+        def queued():
+            return stack.api("GET", "runs/?limit=200").json["results"]
+
+        wait_for(lambda: len(queued()) == 200, "every request to be waiting")
+        assert not any(wait.done() for wait in waits)
+        for run in queued():
+            stack.api("POST", f"runs/{run['id']}/cancel/")
+        assert {wait.result().json["status"] for wait in waits} == {"cancelled"}
