@@ -17,6 +17,7 @@ FUEL = 200_000
 _TAG = r"\{\{.*?\}\}|\{%.*?%\}"
 _ONE_EXPRESSION = re.compile(r"\s*\{\{-?((?:(?!\{\{|\}\}).)*?)-?\}\}\s*", re.DOTALL)
 _KEY = re.compile(rf"(?:{_TAG}|[^,])+", re.DOTALL)
+_PUNCTUATION = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|[][(){}:]""")
 _BUILT_IN = frozenset({"range", "dict", "namespace", "loop"})
 
 
@@ -119,6 +120,29 @@ class _Environments(threading.local):
 _environments = _Environments()
 
 
+def _names_in(source: str) -> set[str]:
+    # MiniJinja overlooks what a slice is taken from, so it is shown subscripts instead.
+    unsliced = re.sub(_TAG, lambda tag: _as_subscripts(tag[0]), source, flags=re.DOTALL)
+    names = _environments.text.undeclared_variables_in_str(source, True)
+    names |= _environments.text.undeclared_variables_in_str(unsliced, True)
+    # In `vars.get(...)`, `get` is a method, not a variable.
+    return {name.rpartition(".")[0] if "." in name and f"{name}(" in source else name for name in names}
+
+
+def _as_subscripts(tag: str) -> str:
+    """`text[a:b]` becomes `text[a][b]`."""
+    brackets: list[str] = []
+
+    def swap(token: re.Match[str]) -> str:
+        if token[0] in "([{":
+            brackets.append(token[0])
+        elif token[0] in ")]}":
+            del brackets[-1:]
+        return "][" if token[0] == ":" and brackets[-1:] == ["["] else token[0]
+
+    return re.sub(r"\[\s*\]", "[0]", _PUNCTUATION.sub(swap, tag))
+
+
 class Template:
     """`names` are the variables that it uses, with their attributes: `vars.game`, `steps.plan.output`."""
 
@@ -129,7 +153,7 @@ class Template:
         if not self.is_fixed:
             try:
                 Environment().add_template("template", source)
-                self.names = _environments.text.undeclared_variables_in_str(source, True)
+                self.names = _names_in(source)
             except TemplateError as error:
                 raise BadInput(f"is not a valid template: {_cause(error)}.", field=field) from None
         self.roots = {name.partition(".")[0] for name in self.names} - _BUILT_IN

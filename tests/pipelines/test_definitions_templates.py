@@ -1,0 +1,168 @@
+"""What templates can and cannot do."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from contexts.core.errors import BadInput
+from pipelines.definitions.templates import ConditionTemplate, KeyTemplate, Template, split_key_templates
+from pipelines.engine import Content
+from tests.support.engine import window
+
+VARS = {"map": {"a": 1, "items": "mine"}, "list": [{"n": 1}, {"n": 2}], "big": "x" * 10**6}
+
+
+def render(source, text="it's", kind=Template, **fields):
+    return kind(source, "prompt")(Content(text, **{"vars": VARS, **fields}))
+
+
+@pytest.mark.parametrize(
+    ("source", "text"),
+    [
+        ("{{ vars.map }} {{ true }} {{ input | tojson }}", '{"a":1,"items":"mine"} true "it\'s"'),
+        ("{{ vars.map.items }} {{ vars.map.get('z', 'no') }} {{ vars.map.z | default('no') }}", "mine no no"),
+        ("{% for key, value in vars.map | items %}{{ key }}={{ value }} {% endfor %}", "a=1 items=mine "),
+        ("{% for key, value in vars.list[0].items() %}{{ key }}={{ value }}{% endfor %}", "n=1"),
+        ("{% if 'items' not in vars.list[0] %}{{ vars.list[0].items() | length }}{% endif %}", "1"),
+        ("{{ vars.list | map(attribute='n') | join('+') }} {{ vars.list[-1].n }}", "1+2 2"),
+        ("{{ ('[1, 2]' | fromjson)[1] }} <{{ input.upper() }}>\n", "2 <IT'S>\n"),
+        ('{# kept #} { "a": 1 }', '{# kept #} { "a": 1 }'),
+    ],
+)
+def test_rendering(source, text):
+    assert render(source) == text
+
+
+@pytest.mark.parametrize(
+    ("source", "text", "used"),
+    [
+        ("[a:b] {{ input[:2] }}{{ (output | upper)[::-1] }}", "[a:b] itS'TI", set()),
+        ("{{ vars.big[:vars.list[1].n] }}{{ [{'k': ':]'}][0].k }}{{ [] }}", "xx:][]", {"big", "list"}),
+        ("{{ vars.get('tone', 'grim') }}{{ vars.big.count('y') }}", "grim0", {"big"}),
+    ],
+)
+def test_variables_are_found_in_slices_and_methods_are_not_taken_for_them(source, text, used):
+    assert (render(source), Template(source, "").used_vars) == (text, used)
+
+
+def test_one_expression_keeps_its_type():
+    value = Template("{{ vars.list }}", "").value(Content(vars=VARS))
+
+    assert value == VARS["list"]
+    assert (type(value), type(value[0])) == (list, dict)
+
+
+def test_text_from_users_models_and_pages_is_never_rendered():
+    trap = "{{ 6 * 7 }}{% if %}"
+
+    rendered = render("{{ input }}|{{ vars.a }}|{{ lore('k') }}", trap, vars={"a": trap}, context=window(k=trap))
+
+    assert rendered == "|".join([trap] * 3)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "metadata.a",
+        "steps.later.output",
+        "vars.list[9]",
+        "vars.map.keys",
+        "vars.list.count",
+        "run.inptu",
+        "json.a",
+        "metadata.a | upper",
+        "metadata.a == 1",
+        "lore('k', page=metadata.a)",
+        "elements(metadata.a)",
+    ],
+)
+def test_an_undefined_value_fails(expression):
+    for use in (Template.__call__, Template.value):
+        with pytest.raises(BadInput, match=r"^prompt: "):
+            use(Template(f"{{{{ {expression} }}}}", "prompt"), Content("{}", vars=VARS))
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "lore.__globals__",
+        "input.__class__",
+        "vars.list.extend(vars.list)",
+        "vars.map.clear()",
+        "vars.list[0].pop('n')",
+        "json.append(1)",
+        "elements().append(1)",
+        "('[]' | fromjson).append(1)",
+        "metadata.event.set()",
+        "metadata.get('event').set()",
+        "(metadata.values() | first).set()",
+        "(metadata | items | first)[1].set()",
+        "(metadata | dictsort | first)[1].set()",
+        "metadata.nested[0].event.set()",
+    ],
+)
+def test_no_python_method_can_be_reached(expression):
+    event = threading.Event()
+
+    with pytest.raises(BadInput):
+        render(f"{{{{ {expression} }}}}", "[]", metadata={"event": event, "nested": [{"event": event}]})
+
+    assert not event.is_set()
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "{{ 'x' * 10**10 }}",
+        "{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}",
+        "{% set n = namespace(s='x') %}{% for i in range(40) %}{% set n.s = n.s ~ n.s %}{% endfor %}",
+        "{% for i in range(9999) %}{{ vars.big }}{% endfor %}",
+        "{{ vars.big | replace('x', vars.big) }}",
+        "{{ ([vars.big] * 20) | tojson }}",
+    ],
+)
+def test_huge_loops_and_strings_run_out_of_fuel(source):
+    with pytest.raises(BadInput, match=r"fuel|too large"):
+        render(source)
+
+
+def test_the_largest_input_fits_the_fuel():
+    assert len(render("{{ input }}{{ output | upper }}", "é" * 2**20)) == 2 * 2**20
+
+
+@pytest.mark.parametrize(("source", "message"), [("{{ input", "not a valid template"), ("{{ inptu }}", "'inptu'")])
+def test_a_bad_template_is_refused_when_it_is_compiled(source, message):
+    with pytest.raises(BadInput, match=message):
+        Template(source, "prompt")
+
+
+def test_a_variable_cannot_name_a_second_page():
+    first, second = split_key_templates("world, user:{{ vars.a | replace('x', 'y') }}")
+
+    assert (first, render(second, kind=KeyTemplate, vars={"a": "1, secret"})) == ("world", "user:1, secret")
+
+
+@pytest.mark.parametrize("value", ["", " ", None, [], {"a": 1}])
+def test_a_page_key_refuses_a_blank_value(value):
+    with pytest.raises(BadInput, match="blank"):
+        render("user:{{ metadata.a }}", kind=KeyTemplate, metadata={"a": value})
+
+
+@pytest.mark.parametrize(("source", "holds"), [("'it' in input", True), ("{{ vars.map.a > 1 }}", False)])
+def test_a_condition_needs_no_braces(source, holds):
+    assert ConditionTemplate(source, "when").value(Content("it", vars=VARS)) is holds
+
+
+def test_16_threads_can_be_inside_lore_at_once():
+    together = threading.Barrier(16, timeout=30)
+    template = Template("{{ lore('name') }}", "prompt")
+
+    class Slow(Content):
+        def lore(self, key, page=None):
+            together.wait()
+            return super().lore(key, page)
+
+    names = [str(number) for number in range(16)]
+    with ThreadPoolExecutor(16) as pool:
+        assert list(pool.map(lambda name: template(Slow(context=window(name=name))), names)) == names
