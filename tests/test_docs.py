@@ -11,6 +11,13 @@ from pathlib import Path
 import pytest
 
 from contexts.access import PYTHON
+from contexts.core import MetadataBank
+from pipelines.definitions import schema
+from pipelines.definitions.templates import VARIABLES
+from pipelines.engine import Content, Pipe, Pipeline
+from pipelines.engine.hooks import STAGES
+from pipelines.hooks import registry
+from pipelines.providers import BedrockPipe
 from pipelines.services.applying import apply_documents
 from pipelines.services.documents import read_text
 
@@ -50,3 +57,33 @@ def test_links_lead_somewhere(manual):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", manual.read_text(), flags=re.DOTALL)
     targets = re.findall(r"\]\((?!\w+:)([^)#]+)[^)]*\)", prose)
     assert [target for target in targets if not (manual.parent / target).exists()] == []
+
+
+def row_of(name, page="definitions.md"):
+    """The table rows whose first cell has this name as code."""
+    text = (ROOT / "docs" / page).read_text()
+    return " ".join(re.findall(rf"^\|[^|\n]*`{re.escape(name)}[`(].*", text, re.MULTILINE))
+
+
+def test_the_reference_lists_every_field_stage_and_variable():
+    specs = (schema.Definition, schema.WriteBack, schema.PipeStep)
+    names = [*(name for spec in specs for name in spec.model_fields), *STAGES, *VARIABLES]
+
+    assert [name for name in names if not row_of(name)] == []
+
+
+def test_the_reference_lists_every_action_with_its_options():
+    actions = [hook for hook in registry.values() if hook.function.__module__ == "pipelines.actions"]
+    pairs = [(action.name, name) for action in actions for name in (action.name, *action.options)]
+
+    assert len(actions) >= 13
+    assert [(action, name) for action, name in pairs if f"`{name}`" not in row_of(action)] == []
+
+
+@pytest.mark.parametrize("page", ["python.md", "from-tpipe.md"])
+def test_the_setters_that_the_manual_names_exist(page):
+    named = re.findall(r"`((?:set|pull|enable|use|auto|update)_\w+)\(", (ROOT / "docs" / page).read_text())
+    owners = (Pipe, Pipeline, Content, MetadataBank, BedrockPipe)
+
+    assert named
+    assert [name for name in named if not any(hasattr(owner, name) for owner in owners)] == []
