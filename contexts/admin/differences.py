@@ -26,7 +26,7 @@ from contexts.core.snapshot import Snapshot
 CONTEXT_CHARACTERS = 120
 # Aligning words takes quadratic time at worst, so longer stretches are shown as one replacement.
 MAX_ALIGNED_WORDS = 1_500
-_WORDS = re.compile(r"\w+\s*|\W")
+_WORDS = re.compile(r"\w+ ?|\W")
 
 
 class FieldDifference(NamedTuple):

@@ -16,7 +16,7 @@ from contexts.core.entry import LoreEntry
 from contexts.core.errors import NotFound
 from contexts.models import Entry, Page
 from contexts.services.browsing import entry_tokens, totals
-from contexts.services.editing import Overtaken, edit_entry
+from contexts.services.editing import Overtaken, edit_entry, editable_fields
 from contexts.services.entries import create_entry, delete_entry, get_entry
 from contexts.services.health import trigger_kind, why_it_cannot_fire
 from contexts.services.recovery import revisions_of
@@ -32,7 +32,9 @@ def add(request: HttpRequest, page_id: int) -> HttpResponse:
         form.initial["key"] = request.GET.get("key", "")
     if form.is_valid():
         with errors_on(form):
-            return _saved(request, page, create_entry(page.key, form.typed(), actor=actor_of(request)))
+            defaults = editable_fields(LoreEntry(""))
+            fields = {name: value for name, value in form.typed().items() if value != defaults[name]}
+            return _saved(request, page, create_entry(page.key, fields, actor=actor_of(request)))
     return _show_form(request, page, form, None)
 
 

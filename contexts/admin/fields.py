@@ -8,6 +8,9 @@ from typing import Any
 from django import forms
 from django.http import QueryDict
 
+from contexts.core.errors import BadInput
+from contexts.core.limits import convert, parse_json
+
 _LINE_BREAK = re.compile(r"\r\n?|\n")
 
 
@@ -68,10 +71,23 @@ class Opposite(Switch):
         return not super().clean(value)
 
 
+class Opened(forms.Field):
+    widget = forms.HiddenInput
+
+    def prepare_value(self, value: Any) -> Any:
+        return json.dumps(value) if isinstance(value, dict) else value
+
+    def to_python(self, value: Any) -> dict[str, Any]:
+        try:
+            return convert(parse_json(value or "{}"), dict)
+        except BadInput:
+            raise forms.ValidationError("The form was damaged. Copy your text, and open it again.") from None
+
+
 class EditForm(forms.Form):
     """Carries the values that it was opened with, so that an edit is told from a field left alone."""
 
-    opened = forms.JSONField(required=False, widget=forms.HiddenInput)
+    opened = Opened(required=False)
 
     def __init__(self, data: QueryDict | None, current: Mapping[str, Any]) -> None:
         shown = {name: value for name, value in current.items() if name in self.base_fields}
@@ -79,8 +95,7 @@ class EditForm(forms.Form):
 
     @property
     def originals(self) -> dict[str, Any]:
-        opened = self.cleaned_data.get("opened")
-        return self.initial["opened"] | (opened if isinstance(opened, dict) else {})
+        return self.initial["opened"] | self.cleaned_data["opened"]
 
     def typed(self) -> dict[str, Any]:
         """Every field's value. A number or choice left blank stays as it was, unless blank has a meaning."""

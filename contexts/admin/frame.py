@@ -101,7 +101,9 @@ def undo_token(pages: Iterable[Page]) -> str:
 def announce(request: HttpRequest, text: str, written: Sequence[Page]) -> None:
     """Say what was done, beside a button that undoes the latest version of each page written."""
     button = '<button class="tp-undo" form="tp-undo" name="revisions" value="{}">Undo</button>'
-    messages.success(request, format_html("{} " + button, text, undo_token(written)) if written else text)
+    # `data-done` tells the browser that it may forget its copy of the draft.
+    said = format_html("<span data-done>{}</span> " + (button if written else ""), text, undo_token(written))
+    messages.success(request, said)
 
 
 def counted(number: int, one: str = "entry", many: str = "entries") -> str:

@@ -11,7 +11,7 @@ from contexts.admin.fields import Text
 from contexts.admin.frame import announce, live_page, newest_first, posted, show_page
 from contexts.core.changes import AddElement, AddTurn, Change, RemoveElement, RemoveTurn
 from contexts.core.entry import Element, Role, Turn
-from contexts.core.limits import check_text
+from contexts.core.limits import check_key, check_text
 from contexts.models import Page
 from contexts.services.editing import rewrite_element
 from contexts.services.pages import change_page
@@ -37,7 +37,9 @@ def elements(request: HttpRequest, page_id: int) -> HttpResponse:
     if form.is_valid():
         with errors_on(form):
             if edited := request.POST.get("element"):
-                saved = rewrite_element(page.key, edited, form.checked_text(), actor=actor_of(request))
+                stored = page.elements.filter(item_id=check_key(edited, "element")).first()
+                text = Text().restore(form.checked_text(), stored.text if stored else "")
+                saved = rewrite_element(page.key, edited, text, actor=actor_of(request))
                 announce(request, "Saved the element.", [saved] * (saved.version > page.version))
                 return redirect(request.get_full_path())
             return _write(request, page, AddElement(Element(form.checked_text())), "Added the element.")

@@ -40,6 +40,7 @@ class NewPageForm(NameForm):
 
 
 class SettingsForm(NewPageForm, EditForm):
+    key = Line(label="Name", required=True, help_text="MiniBanks and pipelines follow a rename. Apps must be told.")
     whole_words = Switch("Match whole words", "“ash” does not fire inside “crash”.")
     case_sensitive = Switch("Match case", "“Rose” does not fire on “rose”.")
     recursive = Switch("Chain entries", "The text of an entry that fires can trigger others.")
@@ -47,7 +48,7 @@ class SettingsForm(NewPageForm, EditForm):
         label="Messages to scan", min_value=0, required=False, help_text="Counted back from the newest."
     )
     language = Line(help_text="Used by an FAQ's search to match forms of a word, such as “refund” and “refunded”.")
-    review_writes = Switch("Review what runs write", "Their changes wait in the review queue until you accept them.")
+    review_writes = Switch("Review what runs write", "Their changes wait as proposals until you accept them.")
     storage_mode = forms.ChoiceField(label="Storage", choices=Page.StorageMode.choices, required=False)
 
 

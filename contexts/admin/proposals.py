@@ -26,7 +26,7 @@ def queue(request: HttpRequest) -> HttpResponse:
     listed = newest_first(request, Proposal.objects.filter(status=status), "id", 20)
     listed["rows"] = [(proposal, list(proposal.changes.all()[: NAMED + 1])) for proposal in listed["rows"]]
     tabs = zip(Proposal.Status.values, ("Waiting", "Accepted", "Rejected"), strict=True)
-    return show(request, "admin/contexts/proposal_list.html", "Review queue", shown=status, tabs=list(tabs), **listed)
+    return show(request, "admin/contexts/proposal_list.html", "Proposals", shown=status, tabs=list(tabs), **listed)
 
 
 def review(request: HttpRequest, proposal_id: int) -> HttpResponse:
@@ -47,7 +47,7 @@ def review(request: HttpRequest, proposal_id: int) -> HttpResponse:
         )
         for key, page in pages.items()
     ]
-    crumbs = [("Review queue", reverse("admin:contexts_proposal_changelist"))]
+    crumbs = [("Proposals", reverse("admin:contexts_proposal_changelist"))]
     context = {"proposal": proposal, "pending": pending, "sections": sections}
     return show(request, "admin/contexts/proposal.html", f"Proposal {proposal.pk}", crumbs, status=200, **context)
 

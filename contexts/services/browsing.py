@@ -21,8 +21,9 @@ from contexts.core.tokens import estimate_tokens
 from contexts.core.triggers import fold
 
 BLOCK_ROWS = 256
+SAMPLED_BLOCKS = 2
 # With more matches than this, walking the sorted rows fills a screen sooner than finding and sorting them all.
-FEW_MATCHES = 500
+FEW_MATCHES = 1_500
 SORTED_CHARACTERS = 60
 
 
@@ -105,30 +106,34 @@ class _Listing:
 
     @cached_property
     def _blocks(self) -> list[tuple[list[Row], list[int], bytes]]:
-        """Rows with their searched texts joined, and where each text ends."""
+        """Rows with their searched texts joined, and where each text starts."""
         blocks = []
         for start in range(0, len(self.rows), BLOCK_ROWS):
             rows = self.rows[start : start + BLOCK_ROWS]
             texts = [_searched_text(row.entry).encode() for row in rows]
-            blocks.append((rows, list(accumulate(map(len, texts))), b"".join(texts)))
+            blocks.append((rows, list(accumulate(map(len, texts), initial=0)), b"".join(texts)))
         return blocks
 
-    def _containing(self, word: str) -> list[Row] | None:
-        """None if there are many."""
+    def _containing(self, words: list[str]) -> list[Row] | None:
+        """The rows that have all the words, or None if there are many."""
+        sample = b"".join(text for _, _, text in self._blocks[:SAMPLED_BLOCKS]) if words[1:] else b""
+        rarest, *others = sorted((word.encode() for word in words), key=sample.count)
         # Its vectorised scan is several times quicker than bytes.find.
-        find = BytesAhoCorasick([word.encode()]).find_matches_as_indexes
+        find = BytesAhoCorasick([rarest]).find_matches_as_indexes
         found: list[Row] = []
-        for rows, ends, text in self._blocks:
-            found += (rows[at] for at in {bisect_right(ends, start) for _, start, _ in find(text)})
+        for rows, starts, text in self._blocks:
+            places = {bisect_right(starts, start) - 1 for _, start, _ in find(text)}
+            for word in others:
+                places = {at for at in places if text.find(word, starts[at], starts[at + 1]) >= 0}
+            found += map(rows.__getitem__, places)
             if len(found) > FEW_MATCHES:
                 return None
         return found
 
     def candidates(self, query: Query) -> list[Row]:
-        """In the query's order: all the rows that match, among others that may lack some of its words."""
-        for word in query.words:
-            if (few := self._containing(word)) is not None:
-                return sorted((row for row in few if query.admits(row.entry)), key=ORDERS[query.order])
+        """In the query's order: all the rows that match, perhaps among others that lack some of its words."""
+        if query.words and (few := self._containing(query.words)) is not None:
+            return sorted((row for row in few if query.admits(row.entry)), key=ORDERS[query.order])
         rows = self.rows if query.folder is None else self._folders.get(query.folder, [])
         view = (query.order, query.state, query.folder)
         if rows and view not in self._sorted:

@@ -1,6 +1,7 @@
 // The curator's forms: suggestions, a guard for unsaved text, and import progress.
 
 import { latestOnly } from "./requests.js";
+import "./drafts.js";
 import "./entry_table.js";
 
 function suggestFor(holder, number) {

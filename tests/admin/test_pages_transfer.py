@@ -1,0 +1,120 @@
+"""Importing with a preview, and exporting."""
+
+import json
+
+import pytest
+
+from contexts.access import PYTHON
+from contexts.admin import transfer
+from contexts.admin.uploads import Uploads
+from contexts.core.errors import BadInput
+from contexts.models import Page
+from contexts.services.entries import update_entry
+from contexts.services.transfer import EXPORT_FORMATS
+from tests.support.curator import PAGES, Screen, address, upload
+from tests.support.pipelines import store_page, values
+
+pytestmark = pytest.mark.django_db
+
+
+@pytest.fixture
+def form(admin_client, settings, tmp_path):
+    settings.FILE_UPLOAD_TEMP_DIR = tmp_path
+    return Screen(admin_client, f"{PAGES}import/")
+
+
+def book(*entries):
+    return json.dumps({"entries": {str(uid): {"uid": uid, **entry} for uid, entry in enumerate(entries)}}).encode()
+
+
+OAK = {"key": ["oak"], "comment": "Oak", "content": "Old.", "group": "trees"}
+ELM = {"key": ["elm"], "comment": "Elm", "content": "Young."}
+
+
+def test_the_preview_names_faults_assumptions_and_differences_and_a_part_can_be_accepted(form, tmp_path):
+    preview = upload(form, "Wood.json", book(OAK, {"key": 17, "content": "?"}, ELM))
+
+    for expected in "Entry 2, field key: must be a list of text", "SillyTavern's defaults", "Groups 1", "2 new":
+        assert expected in preview.text
+    assert "Nothing was imported" in preview.press("Import without the faulty entries", accept="all").text
+    assert not Page.objects.exists()
+
+    preview.press("Import without the faulty entries")
+    assert values("Wood") == {"Oak": "Old.", "Elm": "Young."}
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_importing_again_shows_a_difference_never_doubles_and_can_be_undone(form):
+    upload(form, "Wood.json", book(OAK, ELM)).press("Import")
+
+    preview = upload(form, "Wood.json", book(OAK | {"content": "Felled."}, ELM))
+
+    assert "existing page Wood" in preview.text
+    assert "<del>Old</del><ins>Felled</ins>" in preview.html
+    done = preview.press("Import")
+    assert values("Wood") == {"Oak": "Felled.", "Elm": "Young."}
+    done.press("Undo")
+    assert values("Wood") == {"Oak": "Old.", "Elm": "Young."}
+
+
+def test_a_page_edited_after_the_preview_is_previewed_again(form):
+    store_page("Wood", {"Oak": "Old."})
+    preview = upload(form, "Wood.csv", b"key,value\nOak,Felled.\n")
+    update_entry("Wood", "Oak", {"value": "Mine."}, actor=PYTHON)
+
+    again = preview.press("Import")
+
+    assert "<del>Mine</del>" in again.html
+    assert values("Wood") == {"Oak": "Mine."}
+
+
+def test_a_sheets_columns_can_be_mapped(form):
+    unmapped = upload(form, "a.csv", b"Thing,Blurb\nOak,Old.\n", key="Wood")
+    unmapped.press("Preview again", column_key="Thing", column_value="Blurb").press("Import")
+    assert values("Wood") == {"Oak": "Old."}
+
+
+def test_a_column_chosen_wrongly_can_be_chosen_again(form):
+    unmapped = upload(form, "a.csv", b"Thing,Blurb\nOak,Old.\n", key="Wood")
+    wrong = unmapped.press("Preview again", column_key="Thing", column_weight="Thing")
+    wrong.press("Preview again", column_key="Thing", column_value="Blurb", column_weight="").press("Import")
+    assert values("Wood") == {"Oak": "Old."}
+
+
+@pytest.mark.parametrize("content", [b"", b'{"entries": ', b"\x89PNG\r\n\x1a\n\0"])
+def test_an_unreadable_file_gets_a_message(form, content):
+    refused = upload(form, "Wood.json", content)
+    assert (refused.status, 'role="alert"' in refused.html, Page.objects.count()) == (200, True, 0)
+
+
+def test_progress_can_be_read_while_an_import_runs(form, monkeypatch):
+    preview = upload(form, "Wood.json", book(OAK, ELM))
+    url, seen, real_import = f"{PAGES}import/progress/?job={preview.field('job')[0]}", [], transfer.import_page
+
+    def watched(*arguments, progress, **options):
+        def report(*state):
+            progress(*state)
+            seen.append(form.client.get(url).json())
+
+        return real_import(*arguments, progress=report, **options)
+
+    monkeypatch.setattr(transfer, "import_page", watched)
+    preview.press("Import")
+
+    assert {"stage": "saving", "done": 0, "total": 2} in seen
+    assert form.client.get(url).json() == {}
+
+
+def test_an_upload_is_its_owners_alone(form):
+    token = Uploads("one").keep(b"secret")
+    with pytest.raises(BadInput, match="no longer here"):
+        Uploads("another").read(token)
+
+
+@pytest.mark.parametrize("label", EXPORT_FORMATS.values())
+def test_each_export_downloads_and_imports_again(form, label):
+    store_page('Wood "é"\n', {"Oak": "=1+1"})
+    download = form.client.get(Screen(form.client, address('Wood "é"\n', "import")).links[label])
+    assert download["Content-Disposition"].startswith("attachment; filename")
+    upload(form, "Copy.bin", download.content).press("Import")
+    assert values("Copy") == {"Oak": "=1+1"}
