@@ -108,7 +108,7 @@ CELERY_BROKER_CONNECTION_MAX_RETRIES = None
 CELERY_BROKER_CONNECTION_RETRY_ON_STARTUP = True
 CELERY_TASK_IGNORE_RESULT = True
 CELERY_WORKER_POOL = "threads"
-# The spare threads keep the tick from waiting behind runs.
+# A worker has no more slots than this. Runs have threads of their own, so these are only for the tasks.
 CELERY_WORKER_CONCURRENCY = TPIPE_WORKER_SLOTS + 4
 CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
 CELERY_WORKER_HIJACK_ROOT_LOGGER = False

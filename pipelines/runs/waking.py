@@ -1,6 +1,8 @@
 """Telling a worker that there may be something to claim."""
 
 import logging
+import threading
+import time
 
 from celery import current_app
 from django.db import transaction
@@ -8,6 +10,10 @@ from django.db import transaction
 log = logging.getLogger(__name__)
 
 WORK_TASK = "pipelines.tasks.work"
+RETRY_SECONDS = 2
+
+# Trying a broker that is down takes seconds, so one thread does that and callers send nothing meanwhile.
+_broker_down = threading.Lock()
 
 
 def wake_workers() -> None:
@@ -16,7 +22,20 @@ def wake_workers() -> None:
 
 
 def _send() -> None:
+    if not _broker_down.locked() and not _sent() and _broker_down.acquire(blocking=False):
+        threading.Thread(target=_wait_for_broker, name="broker", daemon=True).start()
+
+
+def _sent() -> bool:
     try:
         current_app.send_task(WORK_TASK, ignore_result=True, retry=False, expires=60)
     except Exception as error:
         log.warning("Could not wake a worker: %s", error)
+        return False
+    return True
+
+
+def _wait_for_broker() -> None:
+    while not _sent():
+        time.sleep(RETRY_SECONDS)
+    _broker_down.release()

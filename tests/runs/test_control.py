@@ -1,8 +1,10 @@
 """Starting a run once, cancelling it, retrying it, its time limits, and forgetting it."""
 
+import threading
 from contextlib import suppress
 from datetime import timedelta
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 from django.db import connection, transaction
@@ -15,7 +17,7 @@ from contexts.models import Revision
 from pipelines.engine.errors import Interrupted
 from pipelines.hooks import NamedHook, registry
 from pipelines.models import Run, RunPage, RunStep
-from pipelines.runs import cancel_run, retry_run, run_queued, start_run, wait_for_run
+from pipelines.runs import cancel_run, retry_run, run_queued, start_run, wait_for_run, waking
 from pipelines.runs.leases import MAX_LOSSES
 from pipelines.runs.retention import prune
 from tests.runs.conftest import LOG_INPUT, MEANWHILE, at_once, define
@@ -60,6 +62,26 @@ def test_a_run_started_in_a_transaction_that_rolls_back_never_exists():
         start_run("job")
         transaction.set_rollback(True)
     assert not Run.objects.exists()
+
+
+def test_runs_are_accepted_and_done_without_waiting_for_a_broker_that_is_down(monkeypatch, serve):
+    senders, back = [], threading.Event()
+
+    def send_task(*arguments, **options):
+        senders.append(threading.current_thread())
+        if senders[-1] is threading.main_thread():
+            raise ConnectionRefusedError
+        back.wait(30)
+
+    monkeypatch.setattr(waking, "current_app", SimpleNamespace(send_task=send_task))
+    define("job", LOG_INPUT)
+    serve()
+    runs = [start_run("job") for _ in range(3)]
+    assert {wait_for_run(run, 30).status for run in runs} == {"succeeded"}
+    back.set()
+    senders[1].join()
+    assert len(senders) == 2
+    assert not waking._broker_down.locked()
 
 
 def test_a_step_costs_one_statement_and_a_run_few_more():

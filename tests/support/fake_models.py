@@ -136,7 +136,10 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.fake.connections.discard(self.connection)
 
     def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        sent = self.rfile.read(length := int(self.headers["Content-Length"]))
+        if len(sent) < length:
+            raise ConnectionAbortedError("The client was killed in mid-request.")
+        body = json.loads(sent)
         headers = {name.lower(): value for name, value in self.headers.items()}
         call = Call(self.path, headers, body, self.client_address[1])
         try:
