@@ -35,6 +35,11 @@ def newest_runs(status: str = "") -> QuerySet[Run]:
     return rows.annotate(input_start=Left("input", 120), error_start=Left("error", 200))
 
 
+def of_pipeline(rows: QuerySet[Run], name: object) -> QuerySet[Run]:
+    """Newest first. Asked for equality, Postgres may walk every run in search of a rare pipeline's, not its index."""
+    return rows.filter(pipeline_name__gte=name, pipeline_name__lte=name).order_by("-pipeline_name", "-id")
+
+
 class RunFilter(forms.Form):
     pipeline = forms.CharField(required=False, strip=False, widget=forms.TextInput({"list": "pipeline-names"}))
     status = forms.ChoiceField(required=False, choices=[("", "Any"), *Run.Status.choices])
@@ -48,13 +53,15 @@ class RunFilter(forms.Form):
             return Run.objects.none()
         given = self.cleaned_data
         rows = newest_runs(given["status"])
+        if given["pipeline"]:
+            rows = of_pipeline(rows, given["pipeline"])
         if given["page"]:
             rows = rows.filter(Exists(RunPage.objects.filter(run=OuterRef("pk"), key=given["page"])))
         if given["until"]:
             # Ids start with the time in milliseconds, so this needs no second index.
             days = max((given["until"] - date(1970, 1, 1)).days + 1, 0)
             rows = rows.filter(id__lt=uuid.UUID(int=days * 86_400_000 << 80))
-        lookups = {"pipeline_name": given["pipeline"], "firing": given["firing"], "id__lt": given["before"]}
+        lookups = {"firing": given["firing"], "id__lt": given["before"]}
         return rows.filter(**{lookup: value for lookup, value in lookups.items() if value})
 
 

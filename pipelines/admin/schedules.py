@@ -31,12 +31,12 @@ class ScheduleForm(forms.Form):
     input = TextField()
     vars = MappingField(label="Variables", help_text="As YAML, one on each line.")
     for_each = forms.BooleanField(required=False, label="One run for each page", help_text="Each gets vars.page.")
-    prefix = forms.CharField(required=False, strip=False, label="Whose key starts with")
+    key_prefix = forms.CharField(required=False, strip=False, label="Whose key starts with")
     changed_only = forms.BooleanField(required=False, label="Only pages that have changed since their last run")
 
     def save(self, schedule: Schedule | None, request: HttpRequest) -> Schedule:
         fields = dict(self.cleaned_data)
-        each = {name: fields.pop(name) for name in ("prefix", "changed_only")}
+        each = {"prefix": fields.pop("key_prefix"), "changed_only": fields.pop("changed_only")}
         fields |= {"pipeline": fields["pipeline"].name, "for_each": each if fields["for_each"] else None}
         try:
             return schedules.save_schedule(fields, schedule, actor=actor_of(request))
@@ -63,8 +63,9 @@ def edit_schedule(request: HttpRequest, pk: int | None = None) -> HttpResponse:
     schedule = None if pk is None else find(Schedule.objects.select_related("pipeline"), pk=pk)
     initial: dict[str, Any] = {"pipeline": request.GET.get("pipeline")}
     if schedule:
+        each = schedule.for_each or {}
         initial = (
-            schedules.schedule_fields(schedule) | (schedule.for_each or {}) | {"for_each": bool(schedule.for_each)}
+            schedules.schedule_fields(schedule) | each | {"for_each": bool(each), "key_prefix": each.get("prefix")}
         )
     form = ScheduleForm(request.POST if request.method == "POST" else None, initial=initial)
     if form.is_valid():

@@ -115,7 +115,7 @@ def _union(shapes: list[Shape]) -> Shape:
 
 
 def _hook(hook: NamedHook) -> Shape:
-    fields = [
+    fields: list[Shape] = [
         _field(name, _option_schema(option), option.required, {})
         | {"templated": True, **({"common": True} if place < 2 else {})}
         for place, (name, option) in enumerate(hook.options.items())

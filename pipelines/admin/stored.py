@@ -11,6 +11,7 @@ from django.shortcuts import redirect
 from contexts.admin.base import actor_of, show
 from pipelines.admin.common import find, url_of
 from pipelines.admin.run_form import RunForm
+from pipelines.admin.runs import of_pipeline
 from pipelines.admin.versions import CRUMBS
 from pipelines.engine.content import as_text
 from pipelines.models import Run, StoredPipeline
@@ -21,7 +22,7 @@ PER_PAGE = 50
 
 
 def list_pipelines(request: HttpRequest) -> HttpResponse:
-    latest = Run.objects.filter(pipeline_name=OuterRef("name"), trial=False).order_by("-pipeline_name", "-id")
+    latest = of_pipeline(Run.objects.filter(trial=False), OuterRef("name"))
     rows = StoredPipeline.objects.filter(name__icontains=request.GET.get("q", "").strip()).select_related("current")
     rows = rows.annotate(last_run=Subquery(latest.values("id")[:1]), last_status=Subquery(latest.values("status")[:1]))
     page = Paginator(rows.order_by("name"), PER_PAGE).get_page(request.GET.get("p"))

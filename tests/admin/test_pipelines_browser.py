@@ -163,6 +163,22 @@ def test_steps_are_nested_moved_removed_and_brought_back(page, edit):
     assert saved(page)["steps"] == [{"kind": "splitter", "name": "fan", "branches": [branch]}, {"name": "one"}]
 
 
+def test_a_fault_in_a_folded_step_is_unfolded_and_a_trial_asks_for_its_variables(page, edit):
+    steps = [{"name": f"s{number}", "page_keys": "game:{{ vars.game }}"} for number in range(8)]
+    edit({"name": "long", "steps": steps})
+    expect(at(page, "steps[5]")).to_be_visible()
+    assert at(page, "steps[5].name").count() == 0
+    press(page, "Try this draft")
+    expect(page.locator("#trial-fields")).to_contain_text("must not be blank")
+    expect(page.locator('[name="vars.game"]')).to_be_in_viewport()
+
+    press(page, "YAML")
+    yaml = page.locator("[name=definition]")
+    yaml.fill(yaml.input_value().replace("name: s5", "name: s5\n    hooks: {validate: [{use: jump, to: nowhere}]}"))
+    press(page, "Forms")
+    expect(at(page, "steps[5].hooks.validate[0].to").get_by_text("no step named 'nowhere'")).to_be_visible()
+
+
 def test_a_phone_needs_no_sideways_scrolling_and_no_mouse(page, edit):
     page.set_viewport_size({"width": 360, "height": 740})
     step = {"model": "preview", "page_keys": ["a", "b"], "hooks": {"transform": [{"use": "stop"}]}}

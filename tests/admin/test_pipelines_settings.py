@@ -65,9 +65,10 @@ def test_a_schedule_shows_its_next_firings_and_can_be_paused(admin_client, diges
     address = admin_client.post(ADD_SCHEDULE, NIGHTLY).url
     assert admin_client.get(address).text.count("02:30:00 JST") == 5
     admin_client.post(address.replace("change", "pause"))
-    admin_client.post(address, NIGHTLY | {"cron": "", "every_seconds": "60", "for_each": "on", "prefix": "game:"})
+    admin_client.post(address, NIGHTLY | {"cron": "", "every_seconds": "60", "for_each": "on", "key_prefix": "game:"})
     schedule = Schedule.objects.get()
     assert (schedule.paused, schedule.every_seconds, schedule.for_each["prefix"]) == (True, 60, "game:")
+    assert admin_client.get(address).context["form"]["key_prefix"].value() == "game:"
     assert "None while it is paused" in admin_client.get(address).text
     admin_client.post(address.replace("change", "pause"), {"resume": ""})
     assert Schedule.objects.get().next_due_at

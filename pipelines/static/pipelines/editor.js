@@ -13,7 +13,6 @@ const form = byId("editor");
 const [formsView, yamlView, yaml, status] = ["forms-view", "yaml-view", "id_definition", "editor-status"].map(byId);
 const start = parseJson(byId("editor-start").textContent);
 const forms = new Forms(start.shapes);
-const isReadOnly = yaml.readOnly;
 
 let draft = null;
 let errors = start.errors;
@@ -21,6 +20,7 @@ let isUnsaved = start.unsaved;
 // Which view holds the newest text. The other is brought up to date by the server.
 let source = "yaml";
 let edits = 0;
+let questions = 0;
 let timer;
 
 function edited(view) {
@@ -34,9 +34,6 @@ function edited(view) {
 
 function drawForms(focus, tool) {
   formsView.replaceChildren(...forms.draw(draft));
-  for (const control of isReadOnly ? formsView.querySelectorAll("input, textarea, select, button") : []) {
-    control.disabled = true;
-  }
   byId("undo").hidden = !draft.canUndo;
   if (focus) goTo(formsView, focus, tool);
 }
@@ -71,7 +68,7 @@ function replaceKeepingInput(holder, html) {
 // Resolves to the server's answer, or to null if there was none or the draft has changed since.
 async function ask(action = "_check") {
   clearTimeout(timer);
-  const asked = edits;
+  const [asked, question] = [edits, ++questions];
   const body = new FormData(form);
   body.set(action, "1");
   let answer;
@@ -93,7 +90,8 @@ async function ask(action = "_check") {
   status.textContent = errors.length ? `${errors.length} to fix` : isUnsaved ? "Not saved yet" : "";
   byId("editor-errors").innerHTML = answer.summary;
   if (answer.diagram) byId("diagram").innerHTML = answer.diagram;
-  if (answer.trial_fields) replaceKeepingInput(byId("trial-fields"), answer.trial_fields);
+  // A check that a trial has overtaken must not wipe the trial's errors.
+  if (answer.trial_fields && question === questions) replaceKeepingInput(byId("trial-fields"), answer.trial_fields);
   if (source === "forms") yaml.value = answer.yaml ?? yaml.value;
   showErrors(formsView, errors, { reveal: action !== "_check" });
   if (action === "_trial") byId("trial-fields").querySelector("[aria-invalid]")?.focus();
@@ -129,18 +127,19 @@ form.addEventListener("click", async ({ target }) => {
   }
 });
 form.addEventListener("keydown", (event) => {
-  // Enter in a one-line field would otherwise save a half-made pipeline.
-  if (event.key === "Enter" && event.target.matches("input")) event.preventDefault();
-  if (event.key === "Enter" && (event.ctrlKey || event.metaKey) && event.target.closest("#trial-fields")) {
+  if (event.key !== "Enter") return;
+  // Enter in a one-line field, or on the way to one, would otherwise save a half-made pipeline.
+  if (event.target.matches("input, g")) event.preventDefault();
+  if ((event.ctrlKey || event.metaKey) && event.target.closest("#trial-fields")) {
     event.stopPropagation();
     ask("_trial");
   }
-  if (event.key === "Enter" && event.target.matches("g[data-goto]")) goTo(formsView, event.target.dataset.goto);
+  if (event.target.matches("g[data-goto]")) goTo(formsView, event.target.dataset.goto);
 });
 formsView.addEventListener("focusin", ({ target }) => {
   if (target.getAttribute("list") !== "suggest-steps") return;
-  const names = [...formsView.querySelectorAll('[data-path$="].name"] > input')].map((input) => input.value);
-  byId("suggest-steps").replaceChildren(...names.filter(Boolean).map((value) => element("option", { value })));
+  const names = [...form.querySelectorAll("#diagram .step")].map((box) => box.dataset.name);
+  byId("suggest-steps").replaceChildren(...names.map((value) => element("option", { value })));
 });
 yaml.addEventListener("input", () => edited("yaml"));
 byId("undo").addEventListener("click", () => draft.undo());

@@ -2,25 +2,33 @@
 
 import { element, unfold } from "./dom.js";
 
-// The field itself, or else the nearest thing that holds it.
-export function nearest(root, path) {
-  for (let rest = path; rest; rest = rest.replace(/(^|\.|\[)[^.[]*$/, "")) {
-    const found = root.querySelector(`[data-path="${CSS.escape(rest)}"]`);
-    if (found) return found;
+// The field itself, or else the nearest thing that holds it. Folds on the way there are drawn.
+function nearest(root, path) {
+  let found = null;
+  for (const { index } of path.matchAll(/[.[]|$/g)) {
+    const holder = found ?? root;
+    const find = () => holder.querySelector(`[data-path="${CSS.escape(path.slice(0, index))}"]`);
+    for (const name of ["card", "more"]) {
+      const fold = !find() && [...holder.querySelectorAll(`[data-fold=${name}]`)].find((one) => one.closest("[data-path]") === found);
+      if (fold) fold.dispatchEvent(new Event("fill"));
+    }
+    found = find() ?? found;
   }
-  return null;
+  return found;
 }
 
 export function goTo(root, path, tool) {
   const target = nearest(root, path);
   if (!target) return;
+  if (!tool) target.querySelector(":scope > details")?.dispatchEvent(new Event("fill"));
   const usable = (selector) => [...target.querySelectorAll(selector)].find((one) => !one.disabled);
   const control =
     (tool && usable(`:scope > * > [data-tool="${tool}"]`)) ||
     (tool === "delete" && usable(":scope > .pl-adder button")) ||
+    (tool === "content_copy" && usable("summary")) ||
     usable("input, textarea, select") ||
     usable("button, summary");
-  unfold(control ?? target);
+  unfold(control?.matches("summary") ? target : (control ?? target));
   control?.focus({ preventScroll: true });
   (control ?? target).scrollIntoView({ block: "nearest" });
 }

@@ -34,10 +34,18 @@ export class Forms {
     return this.#fields(draft, this.shapes.objects.Definition.fields, [], "Pipeline settings");
   }
 
-  #fold(place, name, openAtFirst, attributes, ...children) {
+  // Its body is drawn when it is first opened or sent a `fill` event, which keeps a long pipeline quick.
+  #fold(place, name, openAtFirst, summary, drawBody) {
     const owner = place.value;
-    const ontoggle = (event) => this.#folds.set(owner, { ...this.#folds.get(owner), [name]: event.target.open });
-    return element("details", { ...attributes, open: this.#folds.get(owner)?.[name] ?? openAtFirst, ontoggle }, children);
+    const fold = element("details", { "data-fold": name, open: this.#folds.get(owner)?.[name] ?? openAtFirst }, summary);
+    const fill = () => fold.childElementCount === 1 && fold.append(drawBody());
+    fold.addEventListener("fill", fill);
+    fold.addEventListener("toggle", () => {
+      this.#folds.set(owner, { ...this.#folds.get(owner), [name]: fold.open });
+      if (fold.open) fill();
+    });
+    if (fold.open) fill();
+    return fold;
   }
 
   #fields(place, fields, drawnElsewhere, moreLabel = "More options") {
@@ -49,7 +57,7 @@ export class Forms {
     const rest = all.filter((field) => !isShown(field));
     if (rest.length < 2) return [grid(all)];
     const summary = element("summary", {}, moreLabel);
-    return [grid(all.filter(isShown)), this.#fold(place, "more", false, { class: "pl-more" }, summary, grid(rest))];
+    return [grid(all.filter(isShown)), this.#fold(place, "more", false, summary, () => grid(rest))];
   }
 
   #field(place, field) {
@@ -142,14 +150,17 @@ export class Forms {
     const isAction = shape.type === "action";
     const kinds = isAction ? [] : shape.variants.map((name) => this.shapes.objects[name]);
     const spec = isAction ? this.#action(value.use) : (kinds.find((one) => one.kind === value.kind) ?? kinds[0]);
-    const title = element("strong", {}, `${value.name ?? value.use ?? noun}`);
-    const note = [value.kind !== "pipe" && value.kind, value.model, value.pipeline, value.key, value.to];
-    const summary = element("summary", {}, title, element("span", {}, note.filter((one) => one).join(" · ")));
+    const summary = element("summary");
+    const retitle = () => {
+      const note = [value.kind !== "pipe" && value.kind, value.model, value.pipeline, value.key, value.to].filter(Boolean);
+      summary.replaceChildren(element("strong", {}, `${value.name ?? value.use ?? noun}`), element("span", {}, note.join(" · ")));
+    };
+    retitle();
     const drawn = isAction ? ["use"] : spec.kind && spec.kind === (value.kind ?? spec.kind) ? ["kind"] : [];
-    const body = element("div", { class: "pl-card-body" }, help(spec.help), this.#fields(place, spec.fields, drawn));
-    body.addEventListener("input", () => (title.textContent = `${value.name ?? value.use ?? noun}`));
+    const body = () =>
+      element("div", { class: "pl-card-body", oninput: retitle }, help(spec.help), this.#fields(place, spec.fields, drawn));
     const isCrowded = Array.isArray(place.parent.value) && place.parent.value.length > (isAction ? 1 : 3);
-    const fold = this.#fold(place, "card", !isCrowded && place.path.split(".").length < (isAction ? 4 : 3), {}, summary, body);
+    const fold = this.#fold(place, "card", !isCrowded && place.path.split(".").length < (isAction ? 4 : 3), summary, body);
     return element("div", { class: "pl-card", "data-path": place.path }, fold, element("div", { class: "pl-tools" }, tools));
   }
 
