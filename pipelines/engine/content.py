@@ -83,6 +83,10 @@ class Content:
         return parse_answer(self.text)
 
     @property
+    def redirected(self) -> bool:
+        return self.flow != "next"
+
+    @property
     def pipe_metadata(self) -> dict[Any, Any]:
         return self.metadata
 

@@ -1,7 +1,6 @@
 """One visit to one step, from its first hook to the changes that it passes on."""
 
 import functools
-import re
 from typing import TYPE_CHECKING, Any
 
 from contexts.bank import DEFAULT_PAGE
@@ -10,19 +9,18 @@ from contexts.core.limits import check_key, make_storable
 from contexts.core.merging import as_changes, under_scheme
 from contexts.core.minibank import MiniBank
 from contexts.core.window import ContextWindow
-from pipelines.engine.content import Content, parse_answer
+from pipelines.engine.content import Content
 from pipelines.engine.desk import Desk
 from pipelines.engine.errors import PipelineError, Rejected
 from pipelines.engine.execution import Frame, checkpointed, inside
 from pipelines.engine.hooks import Stage, describe, resolve
+from pipelines.engine.judging import Judgement
 from pipelines.engine.records import Outcome, StepRecord, Write
 from pipelines.engine.scope import Scope
 from pipelines.engine.step import running, text_of
 
 if TYPE_CHECKING:
     from pipelines.engine.step import Runnable, Step
-
-_REFUSAL = re.compile(r"\W*(no|false|invalid|fail(ed)?|reject(ed)?)\b", re.IGNORECASE)
 
 
 def run_step(step: "Step", frame: Frame, scope: Scope, text: str, name: str) -> Outcome:
@@ -90,17 +88,17 @@ class StepRun:
         content.early_reader = lambda key: Desk(self.frame, self._visible_scope()).read(key)
         if "pre_init" in step.hooks:
             self._sit_at(Desk(self.frame, Scope(), shaping=True))
-            self._call("pre_init")
+            self.call_hooks("pre_init")
             self.desk.stop_shaping()
             early = self.desk.take_writes(self.record.path)
         self._pull([pull.page for pull in content.desk.pulls] if content.desk else [])
         content.early_reader = None
         self.desk.redo([*early, *carried])
-        self._call("pre_validate")
-        self._call("pre_validate_minibank")
+        self.call_hooks("pre_validate")
+        self.call_hooks("pre_validate_minibank")
         if self._will_produce():
             step.prepare(self)
-            if self._call("pre_invoke"):
+            if self.call_hooks("pre_invoke"):
                 content.skip_call()
         content.settled_input = content.text
         self.desk.stop_shaping()
@@ -109,14 +107,11 @@ class StepRun:
             content.text = step.produce(self)
         elif not content.skips_call:
             return self._outcome()
-        self._call("post_generate")
-        return self._judge() or self._outcome()
-
-    def _redirected(self) -> bool:
-        return self.content.flow != "next"
+        self.call_hooks("post_generate")
+        return Judgement(self).reach() or self._outcome()
 
     def _will_produce(self) -> bool:
-        return not self._redirected() and not self.content.skips_call
+        return not self.content.redirected and not self.content.skips_call
 
     def _visible_scope(self) -> Scope:
         return self.scope if self.step.pulls_pipeline or self.step is self.frame.execution.lone_step else Scope()
@@ -167,7 +162,7 @@ class StepRun:
             parent = parent.frame.parent if parent.step.pulls_parent else None
         return sorted(dict.fromkeys(filter(None, (station, parent))), key=lambda run: len(run.record.path))
 
-    def _call(self, stage: Stage) -> bool | None:
+    def call_hooks(self, stage: Stage) -> bool | None:
         """Run a stage's hooks until one rejects or, before the model, redirects. Gives the last yes or no."""
         content, answer = self.content, None
         for hook in self.step.hooks.get(stage, ()):
@@ -219,64 +214,6 @@ class StepRun:
         self._sit_at(self.desk)
         return answer
 
-    def _judge(self) -> Outcome | None:
-        """Validate the output, then transform it or deal with its rejection. Gives an outcome to ask for a retry."""
-        step, content = self.step, self.content
-        # Where an earlier hook sends the run next does not spare the output its validators.
-        flow, content.flow = content.flow, "next"
-        if step.validator_pipe or "validate" in step.hooks:
-            self.pass_on()
-            before_validators = self.scope.fork()
-            self._validate()
-            if self._repeats():
-                return self._retry(before_validators)
-            if content.rejection is not None:
-                if not self._redirected():
-                    self._deal_with_rejection()
-                return self._retry(before_validators) if self._repeats() else None
-            flow, content.flow = content.flow if self._redirected() else flow, "next"
-        if step.transformation_pipe:
-            content.text = self.run_inside(step.transformation_pipe, content.text, "transformation").output
-        self._call("transform")
-        content.flow = content.flow if self._redirected() else flow
-        return None
-
-    def _repeats(self) -> bool:
-        return self.content.flow == "repeat"
-
-    def _validate(self) -> None:
-        if self.step.validator_pipe:
-            self._ask_validator_pipe(self.step.validator_pipe)
-        if self.content.rejection is None:
-            self._call("validate")
-        if self.content.rejection is not None:
-            self.record.trace.notes.append(f"Rejected: {make_storable(self.content.rejection)}")
-
-    def _deal_with_rejection(self) -> None:
-        step, content = self.step, self.content
-        content.last_rejection, content.rejection = content.rejection, None
-        if not step.branch_pipe and "on_failure" not in step.hooks:
-            raise Rejected(content.last_rejection or "")
-        if step.branch_pipe:
-            content.text = self.run_inside(step.branch_pipe, content.text, "branch").output
-        self._call("on_failure")
-
-    def _retry(self, before_validators: Scope) -> Outcome:
-        self._keep_metadata()
-        retry = self.scope.since(before_validators, make_storable(self.content.text))
-        retry.flow, retry.carried = "retry", self.desk.take_writes(self.record.path)
-        return retry
-
-    def _ask_validator_pipe(self, pipe: "Runnable") -> None:
-        content = self.content
-        try:
-            content.verdict = verdict = self.run_inside(pipe, content.text, "validator").output
-        except Rejected as error:
-            content.rejection = error.reason
-            return
-        if "validate" not in self.step.hooks and _refuses(verdict):
-            content.rejection = f"the validator pipe answered: {verdict:.300}"
-
     @property
     def inner_frame(self) -> Frame:
         """The frame for steps inside this one."""
@@ -299,7 +236,7 @@ class StepRun:
     def pass_on(self) -> None:
         """Move this step's changes so far into `scope`, if it updates the pipeline's context."""
         step, desk, path = self.step, self.desk, self.record.path
-        self._keep_metadata()
+        self.keep_metadata()
         writes = desk.take_writes(path, step.scheme)
         if step.updates_pipeline or step is self.frame.execution.lone_step:
             if step.given and not self._gave:
@@ -311,7 +248,7 @@ class StepRun:
             slots += [pull.slot for pull in desk.pulls if pull.slot is not None]
             self.scope.absorb(Outcome("", pulls=desk.pulls, slots=slots, writes=writes))
 
-    def _keep_metadata(self) -> None:
+    def keep_metadata(self) -> None:
         known, borrowed = self.scope.metadata, self._borrowed
         for key, value in self.content.metadata.items():
             if not (key in borrowed and borrowed[key] is value) and not (key in known and _same(known[key], value)):
@@ -326,14 +263,6 @@ class StepRun:
         if trace.answer == output:
             trace.answer = None
         return outcome
-
-
-def _refuses(verdict: str) -> bool:
-    try:
-        parsed = parse_answer(verdict)
-    except BadInput:
-        return _REFUSAL.match(verdict) is not None
-    return parsed is False or (isinstance(parsed, dict) and parsed.get("valid") is False)
 
 
 def detached(value: Any) -> Any:
