@@ -1,4 +1,4 @@
-"""The manual's examples work. Each page starts with an empty database, and its blocks run in order.
+"""The manual's examples work. Each page starts with only a model named `assistant`, and its blocks run in order.
 
 A `python` block is executed, sharing its names with the page's other blocks. A `yaml` block is applied.
 For a block that another test runs, put a comment on the line before it: `<!-- tested in tests/FILE.py -->`.
@@ -20,6 +20,7 @@ from pipelines.hooks import registry
 from pipelines.providers import BedrockPipe
 from pipelines.services.applying import apply_documents
 from pipelines.services.documents import read_text
+from pipelines.services.models import save_model
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("examples/README.md")]
@@ -38,6 +39,7 @@ def name_of(page):
 @pytest.mark.usefixtures("own_process_state")
 @pytest.mark.parametrize("manual", [page for page in PAGES if BLOCK.search(page.read_text())], ids=name_of)
 def test_the_examples_run(manual, tmp_path, monkeypatch):
+    save_model({"name": "assistant", "provider": "preview"})
     monkeypatch.chdir(tmp_path)
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     text, names = manual.read_text(), {"__name__": "example"}

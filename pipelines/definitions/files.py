@@ -38,7 +38,10 @@ def load_documents(text: str) -> list[tuple[int, Any]]:
     try:
         return _Reader(text).documents()
     except yaml.MarkedYAMLError as error:
-        raise _fault(error.problem_mark, " ".join(filter(None, [error.problem, error.context]))) from None
+        problem = " ".join(filter(None, [error.problem, error.context]))
+        if "cannot start any token" in problem:
+            problem = "this character cannot start a value; indent with spaces, and quote text that starts with % @ `"
+        raise _fault(error.problem_mark, problem) from None
     except yaml.reader.ReaderError as error:
         line = text.encode()[: error.position].count(b"\n") + 1
         raise BadInput(f"line {line}: {error.reason}.") from None

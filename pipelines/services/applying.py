@@ -47,8 +47,8 @@ class Applied:
     def difference(self) -> list[str]:
         if self.outcome != "updated":
             return []
-        lines = (dump_yaml(fields).splitlines() for fields in (self.before, self.after))
-        return list(difflib.unified_diff(*lines, n=2, lineterm=""))[2:]
+        old, new = (dump_yaml(fields).splitlines() for fields in (self.before, self.after))
+        return list(difflib.unified_diff(old, new, n=2, lineterm=""))[2:]
 
 
 def apply_documents(documents: Iterable[Document], *, actor: Actor, dry_run: bool = False) -> list[Applied]:

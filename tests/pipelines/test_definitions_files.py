@@ -37,7 +37,7 @@ def test_anchors_and_merges_work():
         ("a: 1\nb: 2\na: 3", "line 3, column 1: 'a' is given twice"),
         ("a: 1\nb: {{ output }}", "line 2.*quote a value that starts with {{"),
         ("a: 1\n b: 2", "line 2"),
-        ("a:\n\t- 1", "line 2"),
+        ("a:\n\t- 1", "line 2.*indent with spaces"),
         ("é: 1\nb: \x07", "line 2: control characters"),
         ("a: !!python/name:os.getcwd", "line 1.*not supported"),
         ("a: &a [*a]", "names no earlier anchor"),
