@@ -84,6 +84,13 @@ TASKS: dict[str, Callable[[Workbench], None]] = {
 }
 
 
+def compare(name: str, task: Callable[[Workbench], None], small: Workbench, large: Workbench) -> None:
+    times = interleaved({"small": partial(task, small), "large": partial(task, large)}, ROUNDS)
+    ratio = times["large"] / times["small"]
+    figure = f"{times['small']:.1f} ms, {times['large']:.1f} ms: {ratio:.1f}x"
+    report(name, figure, f"at most {MAX_RATIO}x", ratio <= MAX_RATIO)
+
+
 def main() -> None:
     throwaway_site()
     from django.contrib.auth.models import User
@@ -101,10 +108,11 @@ def main() -> None:
 
     heading(f"Admin: median of {ROUNDS}, on {SMALL:,} and on {LARGE:,} entries")
     for name, task in TASKS.items():
-        times = interleaved({"small": partial(task, small), "large": partial(task, large)}, ROUNDS)
-        ratio = times["large"] / times["small"]
-        figure = f"{times['small']:.1f} ms, {times['large']:.1f} ms: {ratio:.1f}x"
-        report(name, figure, f"at most {MAX_RATIO}x", ratio <= MAX_RATIO)
+        compare(name, task, small, large)
+    for bench in small, large:
+        bench.client.post(bench.url + "settings/", {"key": f"book {len(bench.book.entries)}", "recursive": "on"})
+        assert "Chaining is off" not in bench.get("entry/add/").text
+    compare("Edit with chaining on, which also finds mentions", Workbench.edit, small, large)
 
 
 if __name__ == "__main__":

@@ -30,7 +30,7 @@ def show(
     request: HttpRequest, template: str, title: str, crumbs: Crumbs = (), *, status: int = 200, **context: Any
 ) -> HttpResponse:
     """Render a template that extends `admin/contexts/base.html`. `crumbs` are the (label, URL) pairs above it."""
-    request.current_app = admin.site.name  # type: ignore[attr-defined]
+    request.current_app = admin.site.name
     frame = {**admin.site.each_context(request), "title": title, "crumbs": crumbs}
     return render(request, template, frame | context, status=status)
 
@@ -61,7 +61,7 @@ def screen(route: str, view: View, name: str, *, get: str | None = None, post: s
         except ContextError as error:
             return _explain(request, error)
 
-    return path(route, admin.site.admin_view(checked), name=name)  # type: ignore[type-var]
+    return path(route, admin.site.admin_view(checked), name=name)
 
 
 def _explain(request: HttpRequest, error: ContextError) -> HttpResponse:

@@ -95,7 +95,7 @@ def bulk_edit(request: HttpRequest, page_id: int) -> HttpResponse:
         if "apply" in data:
             with errors_on(form):
                 note = f"Moved to {edit.destination}" if isinstance(edit, bulk.Move) else action.label
-                written = bulk.apply_edit(page.key, scope, edit, actor=actor, previewed=data["apply"], note=note)  # type: ignore[arg-type]
+                written = bulk.apply_edit(page.key, scope, edit, actor=actor, previewed=data["apply"], note=note)
                 announce(request, f"{action.label}: done.", written)
                 return redirect(table)
         with errors_on(form):

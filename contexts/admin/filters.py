@@ -14,7 +14,7 @@ ORDER_LABELS = {
     "tokens": "Longest first",
 }
 STATE_LABELS = {
-    "": "All entries",
+    "": "All",
     "enabled": "Enabled",
     "disabled": "Disabled",
     "constant": "Always on",

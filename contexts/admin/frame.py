@@ -145,7 +145,7 @@ def newest_first(request: HttpRequest, rows: QuerySet[M], field: str, size: int 
     }
 
 
-def containing(rows: QuerySet[M], field: str, search: str) -> QuerySet[M]:
+def containing(rows: QuerySet[Any], field: str, search: str) -> QuerySet[Any]:
     # Keys are stored under the "C" collation, which folds the case of ASCII alone.
     return rows.alias(foldable=Collate(field, "default")).filter(foldable__icontains=search)
 

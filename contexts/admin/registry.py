@@ -4,7 +4,7 @@ from django.contrib import admin
 from django.urls import URLPattern
 
 from contexts.admin import bulk, entries, entry_table, history, items, minibanks, pages, proposals, testing, transfer
-from contexts.admin.base import ScreenAdmin, screen
+from contexts.admin.base import ScreenAdmin, View, screen
 from contexts.admin.frame import ADD, CHANGE, DELETE, VIEW
 from contexts.models import Page, Proposal, StoredMiniBank
 
@@ -13,7 +13,7 @@ from contexts.models import Page, Proposal, StoredMiniBank
 class PageAdmin(ScreenAdmin):
     def get_urls(self) -> list[URLPattern]:
         one = "<int:page_id>/"
-        screens = [
+        screens: list[tuple[str, View, str, str | None, str | None]] = [
             ("", pages.page_list, "changelist", VIEW, None),
             ("add/", pages.add, "add", ADD, ADD),
             ("open/", pages.open_by_key, "open", VIEW, None),

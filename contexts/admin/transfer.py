@@ -50,7 +50,8 @@ class _Import:
 
     def run(self, **options: Any) -> ImportReport:
         data = self.request.POST
-        columns = {name[7:]: heading for name, heading in data.items() if name.startswith("column_") and heading}
+        columns = {name.removeprefix("column_"): data.get(name, "") for name in data if name.startswith("column_")}
+        columns = {name: heading for name, heading in columns.items() if heading}
         content, actor = self.uploads.read(self.token), actor_of(self.request)
         with self.uploads.reporting(data.get("job", "")) as progress:
             return import_page(self.key, content, actor=actor, columns=columns or None, progress=progress, **options)

@@ -112,9 +112,7 @@ def apply_edit(key: str, scope: Scope, edit: Edit, *, actor: Actor, previewed: s
             raise no_such_page(key)
         plan = plan_edit(page.snapshot().entries, scope, edit)
         if plan.digest != previewed:
-            raise Stale(
-                "Some of these entries changed after the preview, so nothing was done. This is the new preview."
-            )
+            raise Stale("Nothing was done: the entries or your choices changed after the preview. Here is a new one.")
         if not plan.changes:
             return []
         if isinstance(edit, Move):
