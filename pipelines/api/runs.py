@@ -9,7 +9,8 @@ from contexts.api.access import Need
 from contexts.api.base import ApiView, Operation
 from contexts.api.paging import ListQuery, where_given
 from contexts.api.shapes import Input, fields_of, fields_of_model, list_of, output
-from contexts.core.errors import NotFound
+from contexts.core.errors import BadInput, NotFound
+from contexts.core.limits import convert
 from contexts.core.writeback import WriteResult
 from pipelines import runs
 from pipelines.api.steps import Step, present_step
@@ -26,14 +27,9 @@ CONTROL = Need(("run",), "pipelines.change_run")
 MAX_WAIT_SECONDS = 3600
 HEAVY = ("input", "output", "vars_json", "history_json", "writes_json", "called_versions", "page_prefixes")
 
-Moment = Annotated[
-    datetime,
-    Meta(
-        tz=True,
-        description="With a time zone, or in seconds since 1970.",
-        extra_json_schema={"type": ["string", "number"]},
-    ),
-]
+# Text, because the lenient reading of a query would also take any number for a time.
+Moment = Annotated[str, Meta(extra_json_schema={"format": "date-time"})]
+_ZONED_TIME: Any = Annotated[datetime, Meta(tz=True)]
 
 
 class TouchedPage(Struct):
@@ -86,9 +82,20 @@ class PipelineRunQuery(ListQuery, kw_only=True):
     since: Moment | UnsetType = UNSET
     before: Moment | UnsetType = UNSET
 
+    def moment(self, field: str) -> datetime | None:
+        text = getattr(self, field)
+        try:
+            return None if text is UNSET else convert(text, _ZONED_TIME)
+        except BadInput as error:
+            raise error.within(field) from None
+
 
 class RunQuery(PipelineRunQuery, kw_only=True):
     pipeline: str = ""
+
+
+def present_writes(run: Run) -> list[Any]:
+    return [WriteBody(*structs.astuple(write)) for write in run.writes]
 
 
 class RunBase(ApiView):
@@ -121,7 +128,7 @@ class RunBase(ApiView):
             vars=run.vars,
             output=run.output,
             steps=[present_step(record, prompts=prompts) for record in run.records] if run.attempt else [],
-            writes=[WriteBody(*structs.astuple(write)) for write in run.writes],
+            writes=present_writes(run),
             pages=[TouchedPage(*row) for row in run.pages.order_by("key").values_list("key", "version", "written")],
             waiting_for=[Wait(page, None if limited else ahead) for page, ahead in runs.waiting_for(run).items()],
         )
@@ -135,7 +142,8 @@ class RunBase(ApiView):
             rows = rows.filter(started_by=str(self.actor))
         rows = rows.filter(
             **where_given(pipeline_name=pipeline, status=query.status, started_by=query.started_by),
-            **where_given(pages__key=query.page, created_at__gte=query.since, created_at__lt=query.before),
+            **where_given(pages__key=query.page),
+            **where_given(created_at__gte=query.moment("since"), created_at__lt=query.moment("before")),
         )
         return self.listing(query, rows, "-id", lambda run: RunSummary(**self.summary(run, run.version_number)))
 

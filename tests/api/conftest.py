@@ -3,6 +3,7 @@ import json
 import re
 
 import pytest
+from django.http import HttpResponse
 from django.test import Client
 from jsonschema import Draft202012Validator
 
@@ -35,6 +36,10 @@ class Api:
         url = path if path.startswith("http") else f"/api/v1/{path}"
         headers = {name.replace("_", "-"): value for name, value in headers.items()}
         response = self.client.generic(method.upper(), url, body, content_type, headers=headers)
+        if response.streaming:
+            streamed = response
+            response = HttpResponse(b"".join(streamed), status=streamed.status_code, headers=streamed.headers)
+            response.resolver_match = streamed.resolver_match
         check_against_schema(method, response)
         return response
 

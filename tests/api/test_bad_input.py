@@ -65,6 +65,7 @@ def test_a_bad_body_is_refused_by_field_and_writes_nothing(api, world, path, raw
         ("runs/?cursor=IngiIA==", "cursor"),
         ("runs/?status=done", "status"),
         ("runs/?since=yesterday", "since"),
+        ("runs/?before=2027", "before"),
         ("pages/a%00/", "page"),
         ("pages/world/export/?as=pdf", "as"),
     ],

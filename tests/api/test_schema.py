@@ -11,8 +11,9 @@ from tests.support.stack import Stack
 
 EXAMPLES = os.environ.get("FUZZ_EXAMPLES")
 
-# Half of the requests name things that exist, so that they get past 404.
+# Most requests name things that exist, so that they get past 404. None waits, since no run ever ends.
 HOOKS = """
+import contextlib
 import itertools
 import schemathesis
 
@@ -21,8 +22,12 @@ turns = itertools.cycle([True, False, True])
 
 @schemathesis.hook
 def before_call(context, case, kwargs):
-    if case.query and "wait" in case.query and case.meta.generation.mode.is_positive:
-        case.query["wait"] = 0
+    with contextlib.suppress(KeyError, TypeError, ValueError, OverflowError):
+        wait = case.query["wait"]
+        if 0 < float(wait[0] if isinstance(wait, list) and len(wait) == 1 else wait) <= 3600:
+            case.query["wait"] = 0
+    if case.path.endswith("/events/") and "wait" not in (case.query or {{}}):
+        case.query = {{**(case.query or {{}}), "wait": 0}}
     if case.path_parameters and case.method != "DELETE" and case.meta.generation.mode.is_positive and next(turns):
         known = KNOWN.get(case.path.split("/")[3], {{}})
         case.path_parameters.update({{name: known[name] for name in case.path_parameters if name in known}})
@@ -49,6 +54,7 @@ def test_schemathesis_finds_no_failure_and_no_mismatch(tmp_path):
         command = [
             *(sys.executable, "-m", "schemathesis.cli", "run", f"{stack.url}/api/v1/schema/"),
             *("--header", f"Authorization: Bearer {stack.api_key}", "--no-color", "--no-shrink"),
+            *("--request-timeout", "30"),
             *("--seed", os.environ.get("FUZZ_SEED", "1"), "--max-examples", EXAMPLES or "8"),
             *(
                 "--phases",
@@ -60,8 +66,7 @@ def test_schemathesis_finds_no_failure_and_no_mismatch(tmp_path):
             *("--exclude-checks", "positive_data_acceptance", "--generation-database", "none"),
         ]
         environment = os.environ | {"SCHEMATHESIS_HOOKS": str(tmp_path / "hooks.py")}
-        result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+        result = subprocess.run(command, cwd=tmp_path, env=environment)
 
-        assert result.returncode == 0, result.stdout + result.stderr
+        assert result.returncode == 0
         assert "Traceback" not in stack.logs
-        print(result.stdout)
