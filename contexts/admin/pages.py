@@ -1,6 +1,6 @@
 """Listing, making, configuring, cloning, deleting and restoring pages."""
 
-from typing import Any
+from typing import Any, get_args
 
 from django import forms
 from django.contrib import messages
@@ -26,6 +26,7 @@ from contexts.admin.frame import (
     posted,
     show_page,
 )
+from contexts.core.entry import Language
 from contexts.models import Page, StoredMiniBank
 from contexts.services.pages import clone_page, create_page, delete_page, get_page, restore_page, update_page
 
@@ -47,7 +48,11 @@ class SettingsForm(NewPageForm, EditForm):
     scan_depth = forms.IntegerField(
         label="Messages to scan", min_value=0, required=False, help_text="Counted back from the newest."
     )
-    language = Line(help_text="Used by an FAQ's search to match forms of a word, such as “refund” and “refunded”.")
+    language = forms.ChoiceField(
+        choices=[(language, language.capitalize()) for language in get_args(Language)],
+        required=False,
+        help_text="Used by an FAQ's search to match forms of a word, such as “refund” and “refunded”.",
+    )
     review_writes = Switch("Review what runs write", "Their changes wait as proposals until you accept them.")
     storage_mode = forms.ChoiceField(label="Storage", choices=Page.StorageMode.choices, required=False)
 

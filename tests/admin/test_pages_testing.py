@@ -120,3 +120,9 @@ def test_the_health_check_finds_each_kind_of_fault_and_only_those(admin_client):
         "Always-on entries over the budget": ["Saga"],
         "Shared triggers": ["Bell"],
     }
+
+
+def test_an_faq_is_searched_in_the_language_chosen_in_its_settings(admin_client):
+    store_page("Lore", {"Wo liegen die Häuser?": "Am Hafen.", "Wann fährt die Fähre?": "Nachts."})
+    Screen(admin_client, address("Lore", "settings")).press("Save settings", recall="search", language="german")
+    assert "Wo liegen die Häuser? Search matched" in trying(admin_client, "ein Haus").text
