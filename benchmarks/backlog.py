@@ -12,7 +12,7 @@ from tests.support.fake_models import FakeOpenAI, Fault
 
 MAKE_PAGES = """
 from contexts.models import Page
-Page.objects.bulk_create(Page(key=f"player:{{number}}") for number in range({}))
+Page.objects.bulk_create((Page(key=f"player:{{number}}") for number in range({})), batch_size=1000)
 """
 JOIN_LINE = """
 from django.db import transaction

@@ -14,6 +14,7 @@ from msgspec import Meta, Struct
 from contexts.access import Actor
 from contexts.core.errors import BadInput, Conflict, NotFound
 from contexts.core.limits import check_json, check_key, convert
+from contexts.storage.connection import query
 from pipelines.models import Firing, Run, Schedule
 from pipelines.runs.ending import end_run
 from pipelines.runs.starting import accept
@@ -138,6 +139,9 @@ def delete_schedule(name: str, *, actor: Actor) -> None:
         unstarted = Run.objects.filter(firing__schedule=schedule, status=Run.Status.QUEUED, started_at=None)
         for run_id in unstarted.values_list("pk", flat=True):
             end_run(run_id, Run.Status.CANCELLED, error=f"Its schedule was deleted by {actor}.")
+        # Django would list every firing in one statement, and a frequent schedule has more than Postgres allows.
+        Run.objects.filter(firing__schedule=schedule).update(firing=None)
+        query("DELETE FROM pipelines_firing WHERE schedule_id = %(schedule)s::bigint", {"schedule": schedule.pk})
         schedule.delete()
 
 
