@@ -1,17 +1,16 @@
 """Spending a token budget on lore. Prompts, the REST API and the admin's test box all choose here."""
 
-import heapq
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import zip_longest
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import repeat, zip_longest
 
 from msgspec import Struct
 
-from contexts.core.entry import LoreEntry
+from contexts.core.entry import LoreEntry, Recall
 from contexts.core.firing import Firing
 from contexts.core.hits import Dropped, Hit, rank
 from contexts.core.index import by_weight
 from contexts.core.scan import Scan
-from contexts.core.shelf import Shelf, Tier
+from contexts.core.shelf import Shelf, Tier, merged
 from contexts.core.tokens import TokenCounter
 from contexts.core.triggers import expand_macros
 
@@ -70,17 +69,22 @@ class Selection:
         self._macros = scan.macros
         self._taken: list[list[LoreEntry]] = [[] for _ in books]
 
-        firings = [Firing(book, scan) for book in books]
-        for book, hit in _interleaved([firing.fired for firing in firings], rank):
+        if firings := {number: Firing(book, scan) for number, book in enumerate(books) if book.held}:
+            self._choose(firings)
+
+    def _choose(self, firings: dict[int, Firing]) -> None:
+        for book, hit in _interleaved({book: firing.fired for book, firing in firings.items()}, rank):
             self._offer(book, hit)
-        for book, hit in _taking_turns([self._searched(book, firing) for book, firing in enumerate(firings)]):
+        searched = {book: self._searched(book, firing) for book, firing in firings.items() if _tiers(firing, "search")}
+        for book, hit in _taking_turns(searched):
             self._offer(book, hit)
-        self._fill(_interleaved([self._recalled(book, firing) for book, firing in enumerate(firings)], _recall_rank))
+        recalled = {book: self._recalled(book, firing) for book, firing in firings.items() if _tiers(firing, "all")}
+        self._fill(_interleaved(recalled, _recall_rank))
         for choice in self.chosen:
             if choice.cut:
                 self._left += choice.tokens
                 self._cut(choice, self._left)
-        for firing in firings:
+        for firing in firings.values():
             self.dropped += firing.blocked
 
     @property
@@ -88,15 +92,13 @@ class Selection:
         return self._budget - self._left
 
     def _searched(self, book: int, firing: Firing) -> Iterator[Hit]:
-        if any(tier.origin.settings.recall == "search" for tier in firing.entries.tiers):
-            # Imported late, since it loads numpy and most processes never search.
-            from contexts.core.search import search
+        # Imported late, since it loads numpy and most processes never search.
+        from contexts.core.search import search
 
-            yield from self._undecided(book, firing, search(firing.entries, firing.scan.messages(1)[0].text))
+        return self._undecided(book, firing, search(firing.entries, firing.scan.messages(1)[0].text))
 
     def _recalled(self, book: int, firing: Firing) -> Iterator[Hit]:
-        if tiers := [tier for tier in firing.entries.tiers if tier.origin.settings.recall == "all"]:
-            yield from self._undecided(book, firing, _in_weight_order(firing.entries, tiers, newest_first=True))
+        return self._undecided(book, firing, _in_weight_order(firing.entries, _tiers(firing, "all"), newest_first=True))
 
     def _undecided(self, book: int, firing: Firing, hits: Iterable[Hit]) -> Iterator[Hit]:
         decided = {hit.entry.key for hit in firing.fired} | {dropped.key for dropped in firing.blocked}
@@ -144,22 +146,24 @@ class Selection:
         return choice.cut
 
 
+def _tiers(firing: Firing, recall: Recall) -> list[Tier[LoreEntry]]:
+    return [tier for tier in firing.entries.tiers if tier.origin.settings.recall == recall]
+
+
 def _recall_rank(hit: Hit) -> tuple[bool, int, int]:
     return not hit.entry.pinned, -hit.entry.weight, -hit.position
 
 
-def _interleaved(books: Sequence[Iterable[Hit]], order: Callable[[Hit], tuple[int, ...]]) -> Iterator[tuple[int, Hit]]:
+def _interleaved(
+    books: Mapping[int, Iterable[Hit]], order: Callable[[Hit], tuple[int, ...]]
+) -> Iterator[tuple[int, Hit]]:
     """Several ranked lists as one. Positions mean nothing across books, so ties go to the earlier book."""
-
-    def numbered(book: int, hits: Iterable[Hit]) -> Iterator[tuple[int, Hit]]:
-        return ((book, hit) for hit in hits)
-
-    return heapq.merge(*map(numbered, range(len(books)), books), key=lambda pair: order(pair[1])[:-1])
+    return merged([zip(repeat(book), hits) for book, hits in books.items()], key=lambda pair: order(pair[1])[:-1])
 
 
-def _taking_turns(books: Sequence[Iterable[Hit]]) -> Iterator[tuple[int, Hit]]:
+def _taking_turns(books: Mapping[int, Iterable[Hit]]) -> Iterator[tuple[int, Hit]]:
     """Each book's best, then each one's second best, and so on: scores mean nothing across books."""
-    return ((book, hit) for row in zip_longest(*books) for book, hit in enumerate(row) if hit)
+    return ((book, hit) for row in zip_longest(*books.values()) for book, hit in zip(books, row, strict=True) if hit)
 
 
 def _in_weight_order(entries: Shelf[LoreEntry], tiers: list[Tier[LoreEntry]], *, newest_first: bool) -> Iterator[Hit]:
@@ -168,7 +172,7 @@ def _in_weight_order(entries: Shelf[LoreEntry], tiers: list[Tier[LoreEntry]], *,
             if entries.shows(entry.key, position + tier.offset, entry):
                 yield Hit(entry, position + tier.offset, tier.origin, "recall")
 
-    return heapq.merge(*map(current, tiers), key=_recall_rank if newest_first else rank)
+    return merged(list(map(current, tiers)), key=_recall_rank if newest_first else rank)
 
 
 def _eligible(firing: Firing, chosen: list[LoreEntry], hits: Iterable[Hit]) -> Iterator[Hit]:

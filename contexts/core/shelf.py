@@ -123,13 +123,13 @@ class Shelf(Generic[V]):
         return self._tiers
 
     def slots(self) -> dict[str, tuple[int, V]]:
-        merged: dict[str, Any] = {}
+        slots: dict[str, Any] = {}
         for source, offset in reversed(self.sources):
             found = source.slots()
-            merged.update({key: (at + offset, item) for key, (at, item) in found.items()} if offset else found)
+            slots.update({key: (at + offset, item) for key, (at, item) in found.items()} if offset else found)
         for layer in reversed(self.layers):
-            merged.update(layer.slots)
-        return {key: slot for key, slot in merged.items() if slot} if None in merged.values() else merged
+            slots.update(layer.slots)
+        return {key: slot for key, slot in slots.items() if slot} if None in slots.values() else slots
 
     def items(self) -> list[V]:
         return [item for _, item in sorted(self.slots().values(), key=_position)]
@@ -140,7 +140,7 @@ class Shelf(Generic[V]):
         def backwards(tier: Tier[V]) -> Iterator[tuple[int, str, V]]:
             return ((at + tier.offset, key, item) for at, key, item in tier.layer.derive(_newest_first))
 
-        for at, key, item in heapq.merge(*map(backwards, self.tiers), key=_position, reverse=True):
+        for at, key, item in merged(list(map(backwards, self.tiers)), key=_position, reverse=True):
             if self.shows(key, at, item):
                 yield item
 
@@ -159,6 +159,11 @@ class Shelf(Generic[V]):
         while mine and theirs and mine[-1] is theirs[-1]:
             del mine[-1], theirs[-1]
         return {key: None for layer in mine + theirs for key in layer.slots}
+
+
+def merged(runs: list[Iterator[T]], key: Callable[[T], Any], *, reverse: bool = False) -> Iterator[T]:
+    """Sorted runs as one, lazily. Usually there is only one, which needs no heap."""
+    return runs[0] if len(runs) == 1 else iter(heapq.merge(*runs, key=key, reverse=reverse))
 
 
 def _newest_first(layer: Layer[V]) -> list[tuple[int, str, V]]:

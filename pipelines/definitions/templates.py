@@ -18,6 +18,8 @@ _TAG = r"\{\{.*?\}\}|\{%.*?%\}"
 _ONE_EXPRESSION = re.compile(r"\s*\{\{-?((?:(?!\{\{|\}\}).)*?)-?\}\}\s*", re.DOTALL)
 _KEY = re.compile(rf"(?:{_TAG}|[^,])+", re.DOTALL)
 _PUNCTUATION = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|[][(){}:]""")
+# The commonest templates by far, and they need no rendering.
+_BARE = {"{{ input }}": "input", "{{ output }}": "output"}
 _BUILT_IN = frozenset({"range", "dict", "namespace", "loop"})
 
 
@@ -164,6 +166,8 @@ class Template:
         self._expression = expression[1] if expression else None
 
     def __call__(self, content: Content) -> str:
+        if self.source in _BARE:
+            return str(VARIABLES[_BARE[self.source]](content))
         return self._render(_environments.text, content)
 
     def value(self, content: Content) -> Any:

@@ -3,13 +3,14 @@
 from collections.abc import Iterable, Sequence
 
 from contexts.core.changes import Change, Removal, Scheme, removal_of, target_of
+from contexts.core.draft import Draft
 from contexts.core.limits import check_key
 from contexts.core.merging import under_scheme
 from contexts.core.minibank import MiniBank
 from contexts.core.prompt import Section
 from contexts.core.snapshot import Snapshot
 from contexts.core.window import ContextWindow
-from pipelines.engine.execution import Frame
+from pipelines.engine.execution import Frame, View
 from pipelines.engine.records import PageRead, Pull, Write
 from pipelines.engine.scope import Scope, Windows
 
@@ -86,16 +87,26 @@ class Desk:
         pulls.sort(key=lambda pull: (not pull.lowest, pull.page == (slot or self._own_page)))
         sources = [*self._frame.execution.pages(dict.fromkeys(pull.page for pull in pulls)).values()]
         sources += [windows[name] for windows in self._given for name in names if name in windows]
-        window = ContextWindow.of(Snapshot.viewing(sources))
         writes, shown = self._scope.writes, 0
         for before, windows in (*self._inherited, (len(writes), self._own_given)):
             if above := [windows[name] for name in names if name in windows]:
-                window.show(write.change for write in writes[shown:before] if self._shows(slot, write))
-                window, shown = ContextWindow.of(Snapshot.viewing([window.snapshot(), *above])), before
-        window.show(write.change for write in writes[shown:] if self._shows(slot, write))
+                sources, shown = [self._view(slot, sources, writes[shown:before]), *above], before
+        window = ContextWindow.of(self._view(slot, sources, writes[shown:]))
         window.changes = []
         window.shaping = [] if self._shaping else None
         return window
+
+    def _view(self, slot: str | None, sources: list[Snapshot], writes: list[Write]) -> Snapshot:
+        """The sources with the writes on top. Built on the last such view, so that long loops stay quick."""
+        views, kind = self._frame.execution.views, (slot, frozenset(self._in_window))
+        last = views.get(kind)
+        if last is None or last.sources != sources or last.writes != writes[: len(last.writes)]:
+            last = View(sources, [], Snapshot.viewing(sources))
+        snapshot = last.snapshot
+        if changes := [write.change for write in writes[len(last.writes) :] if self._shows(slot, write)]:
+            snapshot = Draft(snapshot).apply_all(changes).seal()
+        views[kind] = View(sources, writes, snapshot)
+        return snapshot
 
     def _shows(self, slot: str | None, write: Write) -> bool:
         return (write.slot is None or write.page in self._in_window) if slot is None else write.page == slot

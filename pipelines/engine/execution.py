@@ -9,7 +9,7 @@ from concurrent.futures import wait
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from contexts.core.entry import Turn
 from contexts.core.errors import ContextError
@@ -19,7 +19,7 @@ from pipelines.engine.errors import LimitReached, PipelineError, TimedOut
 from pipelines.engine.hooks import awaiting
 from pipelines.engine.host import Host
 from pipelines.engine.model import Usage
-from pipelines.engine.records import Outcome, StepRecord, Trace
+from pipelines.engine.records import Outcome, StepRecord, Trace, Write
 
 if TYPE_CHECKING:
     from pipelines.engine.step_run import StepRun
@@ -30,6 +30,12 @@ WATCH_SECONDS = 0.2
 MAX_THREADS = 64
 
 
+class View(NamedTuple):
+    sources: list[Snapshot]
+    writes: list[Write]
+    snapshot: Snapshot
+
+
 class Execution:
     """Shared by every step and branch of one run."""
 
@@ -38,6 +44,7 @@ class Execution:
         # A step executed by itself, whose context is the result's whatever its switches say.
         self.lone_step = lone_step
         self.records: list[StepRecord] = []
+        self.views: dict[tuple[str | None, frozenset[str]], View] = {}
         self._pages: dict[str, Snapshot] = {}
         self._visits: Counter[str] = Counter()
         self._reserved: list[float] = []
