@@ -1,57 +1,80 @@
 """ContextBank: pages by key, for Python callers. Django is imported only when a stored page may be involved."""
 
-import enum
+import functools
+import os
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import TYPE_CHECKING, TypeVar
 
-from contexts import memory
 from contexts.access import current_actor
-from contexts.core.changes import Change
-from contexts.core.errors import BadInput, Conflict, ContextError
+from contexts.backend import Backend, HeldPage, StorageMode
+from contexts.core.errors import BadInput, Conflict, ContextError, Stale
 from contexts.core.limits import check_key
 from contexts.core.merging import difference
 from contexts.core.minibank import MiniBank
 from contexts.core.snapshot import Snapshot
 from contexts.core.window import ContextWindow
-from contexts.core.writeback import NOTHING_WRITTEN, OnConflict, PageWrite, WriteResult, write_back
+from contexts.core.writeback import NOTHING_WRITTEN, OnConflict, PageWrite, WriteResult
+from contexts.memory import Memory
 
 if TYPE_CHECKING:
+    from contexts.remote.server import Server
     from contexts.storage.database import Database
-    from contexts.storage.writing import LockedPage
+
+__all__ = ["DEFAULT_PAGE", "ContextBank", "StorageMode"]
+
+T = TypeVar("T")
 
 DEFAULT_PAGE = "default"
+REPLACE_ATTEMPTS = 20
 
-
-class StorageMode(enum.StrEnum):
-    MEMORY_AND_DISK = "MEMORY_AND_DISK"
-    DISK_ONLY = "DISK_ONLY"
-    MEMORY_ONLY = "MEMORY_ONLY"
+_memory = Memory()
 
 
 class ContextBank:
     """A `mode` applies when a call creates the page: a write never changes a page's mode."""
 
+    _connected: "Server | None" = None
+
     @classmethod
-    def get_context_from_bank(cls, key: str = DEFAULT_PAGE) -> ContextWindow:
+    def connect(cls, url: str, api_key: str | None = None) -> None:
+        """Name the server that keeps REMOTE pages. Nothing is sent until one is used."""
+        ContextBank._connected = _new_server(url, api_key)
+
+    @classmethod
+    def disconnect(cls) -> None:
+        """Undo `connect`. A server named by TPIPE_REMOTE_URL then applies again."""
+        ContextBank._connected = None
+
+    @classmethod
+    def get_context_from_bank(cls, key: str = DEFAULT_PAGE, mode: StorageMode | None = None) -> ContextWindow:
         """The caller's own copy of a page. A missing page is empty."""
-        return ContextWindow.of(cls.snapshots([key])[key])
+        return ContextWindow.of(_home(key, mode).read([key])[key])
 
     @classmethod
     def emplace(cls, key: str, window: ContextWindow, mode: StorageMode | None = None) -> None:
         """Replace a page's entries, elements and turns. A new page also takes the window's settings."""
-        cls._replace({key: window}, mode)
+
+        def replace() -> None:
+            with _locked(key, mode) as page:
+                _replace({key: page}, {key: window})
+
+        _until_current(replace)
 
     @classmethod
     @contextmanager
     def edit(cls, key: str = DEFAULT_PAGE, mode: StorageMode | None = None) -> Iterator[ContextWindow]:
-        """Read, change and write a page while nobody else can write it. An exception writes nothing."""
-        with _opened([key], mode) as pages:
-            window = ContextWindow.of(pages[key].snapshot())
+        """Read, change and write a page while nobody else can write it. An exception writes nothing.
+
+        On a REMOTE page only other remote banks wait. If anyone else writes first, this raises `Conflict`.
+        """
+        with _locked(key, mode) as page:
+            window = ContextWindow.of(page.snapshot())
             yield window
             if window.changes:
-                pages[key].write(window.changes)
+                page.write(window.changes)
 
     @classmethod
     def exists(cls, key: str) -> bool:
@@ -59,99 +82,143 @@ class ContextBank:
 
     @classmethod
     def get_page_keys(cls, prefix: str = "") -> list[str]:
-        stored = _database().keys(prefix) if _has_database() else []
-        return sorted({*stored, *(key for key in list(memory.pages) if key.startswith(prefix))})
+        keys = {*_memory.keys(prefix), *(_database().keys(prefix) if _has_database() else ())}
+        if (server := _server()) and not _has_database():
+            keys.update(server.keys(prefix))
+        elif server and server.asked_for:
+            keys.update(server.asked_for.intersection(server.keys(prefix)))
+        return sorted(keys)
 
     @classmethod
     def get_storage_mode(cls, key: str) -> StorageMode | None:
-        if _has_database() and (mode := _database().storage_mode(key)):
-            return StorageMode(mode)
-        return StorageMode.MEMORY_ONLY if key in memory.pages else None
+        mode = _home(key).storage_mode(key) if _has_store() else _memory.storage_mode(key)
+        return StorageMode(mode) if mode else None
 
     @classmethod
     def set_storage_mode(cls, key: str, mode: StorageMode) -> None:
-        """Switch a stored page between MEMORY_AND_DISK and DISK_ONLY."""
-        _database().set_storage_mode(key, mode)
+        """Switch a stored page between MEMORY_AND_DISK and DISK_ONLY, or say that a key not in use here is REMOTE."""
+        if mode != StorageMode.REMOTE:
+            _database().set_storage_mode(key, mode)
+        elif _memory.storage_mode(key) or _is_stored(key):
+            raise Conflict(f"{key!r} is a page here. Copy it with emplace(..., mode=REMOTE), then delete it.")
+        else:
+            _required_server().asked_for.add(check_key(key, "page"))
 
     @classmethod
     def delete(cls, key: str) -> bool:
         """Whether there was such a page. A stored one goes to the bin."""
-        with memory.lock:
-            forgotten = memory.pages.pop(key, None) is not None
-        return (_has_database() and _database().delete(key)) or forgotten
+        deleted = _has_store() and _home(key).delete(key)
+        return _memory.delete(key) or deleted
 
     @classmethod
     def clear_memory(cls) -> None:
-        """Forget this process's MEMORY_ONLY pages and its cached copies of stored ones."""
-        with memory.lock:
-            memory.pages.clear()
-        if _has_database():
-            _database().clear_cache()
+        """Forget this process's MEMORY_ONLY pages and its cached copies of the others."""
+        for backend in filter(None, (_memory, _server(), _database() if _has_database() else None)):
+            backend.clear_cache()
 
     @classmethod
-    def get_mini_bank(cls, name: str) -> MiniBank:
+    def get_mini_bank(cls, name: str, mode: StorageMode | None = None) -> MiniBank:
         """A stored MiniBank's pages, as they all stood at one moment."""
-        pages = cls.snapshots(cls.mini_bank_pages(name))
+        store = _store(mode)
+        pages = store.read(store.minibank_pages(name))
         return MiniBank({key: ContextWindow.of(snapshot) for key, snapshot in pages.items()})
 
     @classmethod
-    def save_mini_bank(cls, name: str, bank: MiniBank) -> None:
+    def save_mini_bank(cls, name: str, bank: MiniBank, mode: StorageMode | None = None) -> None:
         """Replace each of its pages and store the set under `name`, in one transaction."""
-        with _database().saving_minibank(name, list(bank.context_map)):
-            cls._replace(bank.context_map, StorageMode.MEMORY_AND_DISK)
+
+        def replace() -> None:
+            with _store(mode).lock(list(bank.context_map), None, name) as pages:
+                _replace(pages, bank.context_map)
+
+        _until_current(replace)
+        for key in bank.context_map:
+            _memory.delete(key)
 
     @classmethod
     def mini_bank_pages(cls, name: str) -> list[str]:
-        return _database().minibank_pages(name)
+        return _store().minibank_pages(name)
 
     @classmethod
     def snapshots(cls, keys: Sequence[str]) -> dict[str, Snapshot]:
-        stored = _database().read(keys) if _has_database() or not memory.pages.keys() >= set(keys) else {}
-        pages = {}
-        for key in keys:
-            local = memory.pages.get(key)
-            pages[key] = local.snapshot() if local and not (key in stored and stored[key].uid) else stored[key]
-        return pages
+        pages = {key: page for home, its in _homes(keys).items() for key, page in home.read(its).items()}
+        return {key: pages[key] for key in keys}
 
     @classmethod
     def write_back(cls, writes: Sequence[PageWrite], on_conflict: OnConflict) -> list[WriteResult]:
         """Write a pipeline's changes to all its pages, or to none."""
-        with _opened([write.page for write in writes], None) as pages:
-            stored = not any(isinstance(page, memory.MemoryPage) for page in pages.values())
-            return write_back(pages, writes, _database().review_queue() if stored else _NoReview(), on_conflict)
+        by_page = {write.page: write for write in writes}
+        homes = _homes(by_page)
+        if len(homes.keys() - {_memory}) > 1:
+            raise Conflict(f"{NOTHING_WRITTEN}: stored pages and REMOTE pages cannot be written in one transaction.")
 
-    @classmethod
-    def _replace(cls, windows: dict[str, ContextWindow], mode: StorageMode | None) -> None:
-        with _opened(list(windows), mode) as pages:
-            for key, window in windows.items():
-                now = pages[key].snapshot()
-                settings = [] if now.version else [window.settings_change()]
-                pages[key].write([*settings, *difference(now, window.snapshot())], "replace")
+        def write() -> list[WriteResult]:
+            results = []
+            with ExitStack() as held:
+                for home in sorted(homes, key=lambda home: home is not _memory):
+                    # A conflict holds a run's lore changes together, which cannot be done for those made in memory.
+                    rule: OnConflict = on_conflict if len(homes) == 1 else "fail"
+                    results += held.enter_context(home.writing_back([by_page[key] for key in homes[home]], rule))
+            return results
+
+        order = {key: place for place, key in enumerate(by_page)}
+        return sorted(_until_current(write), key=lambda result: order[str(result.page)])
+
+
+def _replace(pages: Mapping[str, HeldPage], windows: Mapping[str, ContextWindow]) -> None:
+    for key, window in windows.items():
+        now = pages[key].snapshot()
+        settings = [] if now.version else [window.settings_change()]
+        pages[key].write([*settings, *difference(now, window.snapshot())], "replace")
+
+
+def _until_current(replace: Callable[[], T]) -> T:
+    """A remote page is replaced by its difference, which is worked out again if the page changes on the way."""
+    for _ in range(REPLACE_ATTEMPTS - 1):
+        with suppress(Stale):
+            return replace()
+    return replace()
 
 
 @contextmanager
-def _opened(keys: list[str], mode: StorageMode | None) -> Iterator[dict[str, "LockedPage | memory.MemoryPage"]]:
-    """Lock pages, wherever each one lives. A stored page always wins over one in memory with the same key."""
+def _locked(key: str, mode: StorageMode | None) -> Iterator[HeldPage]:
     mode = _checked_mode(mode)
-    in_memory = [
-        key for key in map(check_key, keys) if mode is StorageMode.MEMORY_ONLY or (mode is None and key in memory.pages)
-    ]
-    pages: dict[str, LockedPage | memory.MemoryPage] = {}
-    with ExitStack() as held:
-        if in_memory:
-            held.enter_context(memory.lock)
-        if _has_database() or len(in_memory) < len(keys):
-            pages.update(held.enter_context(_database().lock(keys, mode)))
-        for key in in_memory:
-            if key not in pages or not pages[key].uid:
-                pages[key] = memory.pages.get(key) or memory.MemoryPage(key)
-            elif mode is StorageMode.MEMORY_ONLY:
-                raise Conflict(f"{key!r} is a stored page, which a MEMORY_ONLY page may not hide. Use another key.")
-        yield pages
-        memory.pages.update({key: page for key, page in pages.items() if isinstance(page, memory.MemoryPage)})
-    for key, page in pages.items():
-        if page.uid and not isinstance(page, memory.MemoryPage):
-            memory.pages.pop(key, None)
+    home = _home(key, mode)
+    if mode is StorageMode.MEMORY_ONLY and home is not _memory:
+        raise Conflict(f"{key!r} is a stored page, which a MEMORY_ONLY page may not hide. Use another key.")
+    with home.lock([key], mode) as pages:
+        yield pages[key]
+    if mode is StorageMode.REMOTE and _has_database():
+        _required_server().asked_for.add(key)
+    if home is not _memory and _memory.storage_mode(key) and home.storage_mode(key):
+        _memory.delete(key)
+
+
+def _homes(keys: Iterable[str]) -> dict[Backend, list[str]]:
+    homes = defaultdict(list)
+    for key in dict.fromkeys(keys):
+        homes[_home(key)].append(key)
+    return homes
+
+
+def _home(key: str, mode: StorageMode | None = None) -> Backend:
+    """Where a page lives. Unless REMOTE is asked for outright, a page in this process's database always wins."""
+    key, mode, server = check_key(key, "page"), _checked_mode(mode), _server()
+    if mode is StorageMode.REMOTE:
+        return _required_server()
+    elsewhere: Backend | None = None
+    if mode is StorageMode.MEMORY_ONLY or (mode is None and _memory.storage_mode(key)):
+        elsewhere = _memory
+    elif mode is None and server and key in server.asked_for:
+        elsewhere = server
+    return elsewhere if elsewhere and not _is_stored(key) else _store()
+
+
+def _store(mode: StorageMode | None = None) -> "Database | Server":
+    """The database, or the server if it is asked for or there is no database."""
+    if _checked_mode(mode) is StorageMode.REMOTE or (not _has_database() and _server()):
+        return _required_server()
+    return _database()
 
 
 def _checked_mode(mode: StorageMode | None) -> StorageMode | None:
@@ -161,6 +228,14 @@ def _checked_mode(mode: StorageMode | None) -> StorageMode | None:
         raise BadInput(f"must be one of {', '.join(StorageMode)}.", field="mode") from None
 
 
+def _has_store() -> bool:
+    return _has_database() or _server() is not None
+
+
+def _is_stored(key: str) -> bool:
+    return _has_database() and _database().storage_mode(key) is not None
+
+
 def _has_database() -> bool:
     return "django.apps.registry" in sys.modules and sys.modules["django.apps.registry"].apps.ready
 
@@ -168,7 +243,7 @@ def _has_database() -> bool:
 def _database() -> "Database":
     if not _has_database():
         raise ContextError(
-            "Stored pages need the database: call django.setup() first, "
+            "Stored pages need the database: call django.setup() first, or ContextBank.connect(url, api_key), "
             "or create the page with ContextBank.emplace(key, window, mode=StorageMode.MEMORY_ONLY)."
         )
     from contexts.storage.database import Database
@@ -176,9 +251,21 @@ def _database() -> "Database":
     return Database(current_actor.get())
 
 
-class _NoReview:
-    def known(self, page: str, fingerprints: Iterable[str]) -> set[str]:
-        return set()
+def _server() -> "Server | None":
+    url = os.environ.get("TPIPE_REMOTE_URL")
+    return ContextBank._connected or (_server_from_environment(url) if url else None)
 
-    def hold(self, changes: list[tuple[str, Change]], reason: str) -> int:
-        raise Conflict(f"{NOTHING_WRITTEN}: {reason}, and changes to a MEMORY_ONLY page cannot be held for review.")
+
+def _required_server() -> "Server":
+    if server := _server():
+        return server
+    raise ContextError("REMOTE pages need a server: call ContextBank.connect(url, api_key), or set TPIPE_REMOTE_URL.")
+
+
+def _new_server(url: str, api_key: str | None = None) -> "Server":
+    from contexts.remote.server import Server
+
+    return Server(url, api_key or os.environ.get("TPIPE_REMOTE_KEY") or os.environ.get("TPIPE_API_KEY", ""))
+
+
+_server_from_environment = functools.cache(_new_server)

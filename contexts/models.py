@@ -7,6 +7,7 @@ from django.db import models
 from django.db.models import Q
 from django.db.models.functions import Now
 
+from contexts import remote_models  # noqa: F401 - Django finds an app's models through this module
 from contexts.access import Actor
 from contexts.core.changes import Change, decode_changes
 from contexts.core.entry import LoreEntry, PageSettings

@@ -17,14 +17,15 @@ from rest_framework.request import Request
 from rest_framework.views import APIView
 
 from contexts.access import Actor
+from contexts.api import keys  # noqa: F401 - registers the converters that routes name
 from contexts.api.access import Caller, Need
 from contexts.api.errors import Error, Failure, failure_of, headers_for
-from contexts.api.keys import segment
 from contexts.api.paging import ListQuery, paginate
 from contexts.api.requests import LeaveUnread, Precondition, read_form, read_json, read_parameters
 from contexts.api.shapes import Input, Listing
 from contexts.core.errors import BadInput, NotFound, Stale
 from contexts.core.limits import convert
+from contexts.core.segments import segment
 
 log = logging.getLogger(__name__)
 
@@ -58,6 +59,7 @@ class Operation:
     form: Any = None
     query: Any = Input
     etag: bool = False
+    may_be_stale: bool = False
     items: str = ""
     headers: tuple[str, ...] = ()
     media_types: tuple[str, ...] = ()

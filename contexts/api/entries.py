@@ -4,10 +4,10 @@ from msgspec import UNSET, Meta, UnsetType, structs
 
 from contexts.api.access import READ, WRITE
 from contexts.api.base import ApiView, Operation
-from contexts.api.keys import segment
 from contexts.api.paging import ListQuery, containing, where_given
 from contexts.api.shapes import Listing, Number, fields_of, given, list_of, one_or_many, output, partial
 from contexts.core.entry import LoreEntry
+from contexts.core.segments import segment
 from contexts.models import Entry
 from contexts.services import entries
 from contexts.services.pages import get_page

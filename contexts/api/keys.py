@@ -1,19 +1,12 @@
-"""Any key as one segment of a URL. Servers decode `%2F` before routing and clients drop `..`, so `~` escapes those."""
+"""The parts of a route: keys, escaped as `contexts.core.segments` says, and numbers."""
 
 import re
-from urllib.parse import quote
 
 from django.urls import register_converter
 
+from contexts.core.segments import escape
+
 _ESCAPE = re.compile("~(7E|2F|2E)", re.IGNORECASE)
-
-
-def escape(key: str) -> str:
-    return key.replace("~", "~7E").replace("/", "~2F") if key.strip(".") else "~2E" * len(key)
-
-
-def segment(key: object) -> str:
-    return quote(escape(str(key)), safe="")
 
 
 class KeyConverter:

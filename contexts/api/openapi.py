@@ -25,7 +25,7 @@ _FAILURES = {
     403: "The key's scopes, pages or pipelines do not allow this.",
     404: "There is no such thing.",
     409: "It cannot be done as things now stand.",
-    412: "It has changed since the ETag was given.",
+    412: "It has changed since the ETag or version was given.",
     413: "The body is too large.",
     415: "The body has the wrong Content-Type.",
     429: "Too many requests. Retry-After says how many seconds to wait.",
@@ -121,7 +121,7 @@ def _responses(method: str, operation: Operation, described: dict[Any, Any]) -> 
     has_body = operation.body is not None or operation.form is not None
     possible = {
         409: method != "get",
-        412: operation.etag or "If-Match" in operation.headers,
+        412: operation.etag or operation.may_be_stale or "If-Match" in operation.headers,
         413: has_body,
         415: has_body,
     }
@@ -138,6 +138,8 @@ def _responses(method: str, operation: Operation, described: dict[Any, Any]) -> 
             responses[str(operation.status)]["headers"] = {"ETag": {"required": True, "schema": _TEXT}}
     if operation.etag and method == "get":
         responses["304"] = {"description": "It has not changed."}
+    if "Last-Event-ID" in operation.headers:
+        responses["204"] = {"description": "That event was the last."}
     for status, meaning in _FAILURES.items():
         if possible.get(status, True):
             responses[str(status)] = {"description": meaning, "content": _json(described[Error])}

@@ -1,6 +1,6 @@
 from django.urls import path
 
-from contexts.api import entries, files, history, minibanks, pages, proposals, selection, turns
+from contexts.api import entries, files, history, minibanks, pages, proposals, selection, sync, turns
 
 PAGE = "pages/<tpipe_key:page>/"
 
@@ -31,4 +31,10 @@ urlpatterns = [
     path("proposals/<tpipe_number:id>/", proposals.ProposalView.as_view()),
     path("proposals/<tpipe_number:id>/accept/", proposals.AcceptView.as_view()),
     path("proposals/<tpipe_number:id>/reject/", proposals.RejectView.as_view()),
+    path("sync/read/", sync.SyncReadView.as_view()),
+    path("sync/lease/", sync.SyncLeaseView.as_view()),
+    path("sync/release/", sync.SyncReleaseView.as_view()),
+    path("sync/write/", sync.SyncWriteView.as_view()),
+    path("sync/write-back/", sync.SyncWriteBackView.as_view()),
+    path("sync/delete/", sync.SyncDeleteView.as_view()),
 ]

@@ -39,3 +39,9 @@ class Stale(Conflict):
     """The caller worked from a version that is no longer current."""
 
     code = "stale"
+
+
+class RemoteError(ContextError):
+    """The server of a REMOTE page cannot be reached, does not accept the API key, or did not give a usable answer."""
+
+    code = "remote_error"

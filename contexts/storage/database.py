@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-
-from django.db import transaction
+from dataclasses import dataclass
 
 from contexts.access import Actor
 from contexts.core.errors import NotFound
 from contexts.core.limits import check_key, check_text
 from contexts.core.snapshot import Snapshot
+from contexts.core.writeback import OnConflict, PageWrite, WriteResult, write_back
 from contexts.models import Page
 from contexts.services.minibanks import get_minibank, save_minibank
 from contexts.services.pages import delete_page, update_page
@@ -19,23 +19,29 @@ from contexts.storage.reading import read_pages
 from contexts.storage.writing import LockedPage, lock_pages
 
 
+@dataclass(frozen=True)
 class Database:
-    def __init__(self, actor: Actor) -> None:
-        self.actor = actor
+    actor: Actor
 
     def read(self, keys: Sequence[str]) -> dict[str, Snapshot]:
         return read_pages(keys, self.actor)
 
     @contextmanager
-    def lock(self, keys: Sequence[str], mode: str | None) -> Iterator[dict[str, LockedPage]]:
+    def lock(
+        self, keys: Sequence[str], mode: str | None, minibank: str | None = None
+    ) -> Iterator[dict[str, LockedPage]]:
         with lock_pages(keys, self.actor) as pages:
             for page in pages.values():
                 if mode and not page.uid:
                     page.row.storage_mode = mode
             yield pages
+            if minibank is not None:
+                save_minibank(minibank, keys, actor=self.actor)
 
-    def review_queue(self) -> StoredQueue:
-        return StoredQueue(self.actor)
+    @contextmanager
+    def writing_back(self, writes: Sequence[PageWrite], on_conflict: OnConflict) -> Iterator[list[WriteResult]]:
+        with lock_pages([write.page for write in writes], self.actor) as pages:
+            yield write_back(pages, writes, StoredQueue(self.actor), on_conflict)
 
     @borrowed_connection()
     def keys(self, prefix: str) -> list[str]:
@@ -63,9 +69,3 @@ class Database:
     @borrowed_connection()
     def minibank_pages(self, name: str) -> list[str]:
         return get_minibank(name, actor=self.actor).pages
-
-    @contextmanager
-    def saving_minibank(self, name: str, keys: list[str]) -> Iterator[None]:
-        with borrowed_connection(), transaction.atomic():
-            yield
-            save_minibank(name, keys, actor=self.actor)

@@ -8,13 +8,14 @@ from typing import Any
 import msgspec
 
 from contexts.access import Actor
+from contexts.core.cache import Cached
 from contexts.core.changes import decode_changes
 from contexts.core.draft import Draft
 from contexts.core.entry import PageSettings
 from contexts.core.limits import check_key
 from contexts.core.shelf import Origin
 from contexts.core.snapshot import Snapshot
-from contexts.storage.cache import Cached, page_cache
+from contexts.storage.cache import page_cache
 from contexts.storage.connection import borrowed_connection, query
 from contexts.storage.rows import READ, to_snapshot
 

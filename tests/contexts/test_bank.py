@@ -9,12 +9,13 @@ from django.db import connection, transaction
 from contexts.access import PYTHON, Actor, current_actor
 from contexts.bank import ContextBank, StorageMode
 from contexts.core import BadInput, Conflict, ContextWindow, MiniBank, PageSettings
+from contexts.core.cache import PageCache
 from contexts.core.errors import Forbidden
 from contexts.core.limits import LIMITS
 from contexts.models import Entry, Page, Revision
 from contexts.services.pages import merge_into_page, update_page
 from contexts.storage import reading
-from contexts.storage.cache import PageCache, page_cache
+from contexts.storage.cache import page_cache
 from tests.support.pipelines import store_page, values
 from tests.support.stack import ROOT
 

@@ -1,0 +1,106 @@
+"""Copies of pages, bounded in bytes. Whoever reads them decides whether one is still current."""
+
+import threading
+import weakref
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import msgspec
+from cachetools import LRUCache
+
+from contexts.core.draft import Draft
+from contexts.core.entry import Element, LoreEntry, Turn
+from contexts.core.index import DFA_BYTES
+from contexts.core.limits import MB
+from contexts.core.shelf import Layer
+from contexts.core.snapshot import Snapshot
+
+DEFAULT_BYTES = 512 * MB
+
+# Python's objects and the index that selection builds, rounded up from measurement.
+PAGE_BYTES = 4_000
+ITEM_BYTES = 300
+ENTRY_BYTES = 550
+NAME_BYTES = 450
+DFA_BYTES_PER_ENTRY = 6_000
+MAX_DFA_BYTES = 256 * DFA_BYTES
+
+
+class Cached(NamedTuple):
+    snapshot: Snapshot
+    content_bytes: int
+
+    @property
+    def size(self) -> int:
+        return PAGE_BYTES + self.content_bytes + min(DFA_BYTES_PER_ENTRY * self.snapshot.entries.held, MAX_DFA_BYTES)
+
+    @classmethod
+    def of(cls, snapshot: Snapshot) -> "Cached":
+        layers: list[Layer[Any]] = [*snapshot.entries.layers, *snapshot.elements.layers, *snapshot.turns.layers]
+        return cls(snapshot, sum(_footprint(slot[1]) for layer in layers for slot in layer.filled()))
+
+    def after(self, draft: Draft, version: int) -> "Cached":
+        size = self.content_bytes
+        for shelf in draft.entries, draft.elements, draft.turns:
+            for key, slot in shelf.edits.items():
+                size += _footprint(slot[1] if slot else None) - _footprint(shelf.base.get(key))
+        return Cached(msgspec.structs.replace(draft.seal(), version=version), size)
+
+
+def _footprint(item: LoreEntry | Element | Turn | None) -> int:
+    if isinstance(item, LoreEntry):
+        names = 1 + len(item.alias_keys) + len(item.linked_keys) + len(item.required_keys) + len(item.secondary_keys)
+        extras = 8 * len(msgspec.json.encode(item.extras)) if item.extras else 0
+        return ENTRY_BYTES + _text_bytes(item.value) + NAME_BYTES * names + len(item.title) + extras
+    if item is None:
+        return 0
+    return ITEM_BYTES + _text_bytes(item.text if isinstance(item, Element) else item.content)
+
+
+def _text_bytes(text: str) -> int:
+    return len(text) if text.isascii() else 3 * len(text)
+
+
+class PageCache:
+    def __init__(self, max_bytes: int) -> None:
+        self._pages: LRUCache[str, Cached] = LRUCache(max_bytes, getsizeof=attrgetter("size"))
+        self._lock = threading.Lock()
+        self._loading: weakref.WeakValueDictionary[str, threading.RLock] = weakref.WeakValueDictionary()
+
+    @property
+    def size(self) -> int:
+        return int(self._pages.currsize)
+
+    def keys(self) -> list[str]:
+        with self._lock:
+            return list(self._pages)
+
+    def get(self, key: str) -> Cached | None:
+        with self._lock:
+            return self._pages.get(key)
+
+    def put(self, key: str, cached: Cached) -> None:
+        with self._lock:
+            self._pages.pop(key, None)
+            if cached.size <= self._pages.maxsize:
+                self._pages[key] = cached
+
+    def discard(self, key: str) -> None:
+        with self._lock:
+            self._pages.pop(key, None)
+
+    def clear(self) -> None:
+        with self._lock:
+            self._pages.clear()
+
+    @contextmanager
+    def loading(self, keys: Iterable[str]) -> Iterator[None]:
+        """One thread loads a page that is not here while the others wait for its copy."""
+        with self._lock:
+            locks = [self._loading.setdefault(key, threading.RLock()) for key in sorted(keys) if key not in self._pages]
+        with ExitStack() as held:
+            for lock in locks:
+                held.enter_context(lock)
+            yield

@@ -1,0 +1,59 @@
+"""This process's copies of a server's pages, caught up from its revisions."""
+
+from collections.abc import Iterable
+from itertools import chain
+
+from contexts.core.cache import Cached, PageCache
+from contexts.core.draft import Draft
+from contexts.core.errors import RemoteError
+from contexts.core.shelf import Origin, Shelf
+from contexts.core.snapshot import Snapshot
+from contexts.remote.wire import PageUpdate, PageVersion, WholePage
+
+
+def version_of(snapshot: Snapshot) -> PageVersion:
+    return PageVersion(uid=snapshot.uid, version=snapshot.version)
+
+
+class Copies:
+    """The copies held when a request is sent. Its answer applies to these, whatever other threads do meanwhile."""
+
+    def __init__(self, cache: PageCache, keys: Iterable[str]) -> None:
+        self._cache = cache
+        self._held = {key: cache.get(key) for key in keys}
+        self.versions = {key: version_of(copy.snapshot) if copy else PageVersion() for key, copy in self._held.items()}
+
+    def updated(self, updates: dict[str, PageUpdate]) -> dict[str, Snapshot]:
+        if updates.keys() != self._held.keys():
+            raise RemoteError("The server did not answer for the pages that were asked for.")
+        return {key: self._updated(key, copy, updates[key]) for key, copy in self._held.items()}
+
+    def _updated(self, key: str, copy: Cached | None, update: PageUpdate) -> Snapshot:
+        if not update.uid:
+            self._cache.discard(key)
+            return Snapshot.empty(Origin(key))
+        if update.whole:
+            copy = Cached.of(_snapshot(key, update, update.whole))
+        elif copy is None or (update.uid, update.version - len(update.revisions)) != (
+            copy.snapshot.uid,
+            copy.snapshot.version,
+        ):
+            raise RemoteError(f"The server's changes to {key!r} do not follow from the copy held here.")
+        elif update.revisions:
+            draft = Draft(copy.snapshot, trusted=True).apply_all(chain.from_iterable(update.revisions))
+            copy = copy.after(draft, update.version)
+        else:
+            return copy.snapshot
+        self._cache.put(key, copy)
+        return copy.snapshot
+
+
+def _snapshot(key: str, update: PageUpdate, page: WholePage) -> Snapshot:
+    origin = Origin(key, page.settings)
+    return Snapshot(
+        Shelf.of(origin, {slot[1].key: slot for slot in page.entries}, page.next_position),
+        Shelf.of(origin, {slot[1].id: slot for slot in page.elements}, page.next_position),
+        Shelf.of(origin, {slot[1].id: slot for slot in page.turns}, page.next_position),
+        update.uid,
+        update.version,
+    )
