@@ -17,7 +17,7 @@ from tpipe_site.postgres.binaries import find_client
 from tpipe_site.postgres.connections import connection_string
 
 ARCHIVE_MARK = b"PGDMP"
-TRANSIENT_TABLES = ("django_session", "pipelines_worker")
+TRANSIENT_TABLES = ("django_session", "pipelines_runtext", "pipelines_worker")
 ROLE_TABLES = ("auth_permission", "auth_group", "auth_group_permissions")
 # Migrations and idle processes fill these, so their rows are nobody's work.
 HOUSEKEEPING_TABLES = {"django_migrations", "django_content_type", *ROLE_TABLES, *TRANSIENT_TABLES}

@@ -51,8 +51,13 @@ AUTHENTICATION_BACKENDS = ["tpipe_site.api.logins.ThrottledBackend"]
 TPIPE_PROXIES = read_number("TPIPE_PROXIES", int, int(read_switch("TPIPE_BEHIND_TLS_PROXY")))
 CORS_ALLOWED_ORIGINS = [origin.rstrip("/") for origin in read_list("TPIPE_CORS_ORIGINS")]
 CORS_URLS_REGEX = r"^/(api|v1)/"
-CORS_ALLOW_HEADERS = ["authorization", "content-type", "idempotency-key", "if-match", "if-none-match"]
-CORS_EXPOSE_HEADERS = ["content-disposition", "etag", "location", "retry-after"]
+CORS_ALLOW_HEADERS = [
+    *("authorization", "content-type", "idempotency-key", "if-match", "if-none-match", "last-event-id", "user-agent"),
+    # OpenAI's JavaScript client sends these.
+    *(f"x-stainless-{name}" for name in ("arch", "helper-method", "lang", "os", "package-version", "retry-count")),
+    *(f"x-stainless-{name}" for name in ("runtime", "runtime-version", "timeout")),
+]
+CORS_EXPOSE_HEADERS = ["content-disposition", "etag", "location", "retry-after", "x-request-id", "x-should-retry"]
 DATA_UPLOAD_MAX_MEMORY_SIZE = TPIPE_LIMITS.get("upload_bytes", LIMITS.upload_bytes)
 
 # Database

@@ -8,5 +8,7 @@ urlpatterns = [
     path("", RedirectView.as_view(pattern_name="admin:index")),
     path("admin/", admin.site.urls),
     path("api/v1/", include("tpipe_site.api.urls")),
+    path("v1/", include("pipelines.chat.urls")),
+    path("context/", include("contexts.memory_protocol.urls")),
     path("healthz", healthz),
 ]

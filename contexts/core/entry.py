@@ -12,6 +12,7 @@ from contexts.core.limits import LIMITS, check_json, check_key, check_text, conv
 
 Recall = Literal["triggered", "all", "search"]
 Role = Literal["user", "assistant", "system", "developer", "agent"]
+INSTRUCTING_ROLES = ("system", "developer")
 SecondaryLogic = Literal["and_any", "and_all", "not_any", "not_all"]
 # fmt: off
 Language = Literal[

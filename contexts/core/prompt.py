@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from msgspec import Struct
 
-from contexts.core.entry import LoreEntry, Turn
+from contexts.core.entry import INSTRUCTING_ROLES, LoreEntry, Turn
 from contexts.core.hits import Dropped
 from contexts.core.scan import Scan
 from contexts.core.selection import MISFITS_IN_A_ROW, Selection
@@ -90,7 +90,7 @@ def fit_context(
     turns = _within(turns, left - _spent(_within(elements, int(room * ELEMENT_SHARE))))
     # Providers want the user to speak first.
     last_user = max((at for at, (turn, _) in enumerate(turns) if turn.role == "user"), default=-1)
-    turns = [one for at, one in enumerate(turns) if at <= last_user or one[0].role in ("system", "developer")]
+    turns = [one for at, one in enumerate(turns) if at <= last_user or one[0].role in INSTRUCTING_ROLES]
     elements = _within(elements, left - _spent(turns))
 
     lines: list[list[str]] = [[] for _ in sections]

@@ -1,6 +1,6 @@
 from django.urls import path
 
-from pipelines.api import definitions, models, runs, schedules
+from pipelines.api import definitions, events, models, runs, schedules
 
 PIPELINE = "pipelines/<tpipe_key:name>/"
 
@@ -12,6 +12,7 @@ urlpatterns = [
     path(f"{PIPELINE}versions/<tpipe_number:version>/", definitions.PipelineVersionView.as_view()),
     path("runs/", runs.RunsView.as_view(), name="tpipe-runs"),
     path("runs/<uuid:id>/", runs.RunView.as_view()),
+    path("runs/<uuid:id>/events/", events.RunEventsView.as_view()),
     path("runs/<uuid:id>/cancel/", runs.CancelView.as_view()),
     path("runs/<uuid:id>/retry/", runs.RetryView.as_view()),
     path("models/", models.ModelsView.as_view(), name="tpipe-models"),

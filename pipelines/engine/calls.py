@@ -94,7 +94,7 @@ class Call:
                             host.on_text(path, chunk.text)
                         frame.check()
             finally:
-                self._text = _joined(parts)
+                self._text = joined(parts)
                 if usage or parts or finish:
                     count = model.count_tokens
                     usage = usage or Usage(count(request.text), count(self._text), estimated=True)
@@ -126,7 +126,7 @@ def _chunks(model: Model, request: ModelRequest, timeout: float) -> Any:
         raise ModelError(f"{type(error).__name__}: {error}") from error
 
 
-def _joined(parts: list[str]) -> str:
+def joined(parts: list[str]) -> str:
     text = "".join(parts)
     if not text.isascii():
         # A stream may split a surrogate pair between two chunks.

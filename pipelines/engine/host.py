@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, TypeVar
 
+from msgspec import Struct
+
 from contexts.bank import ContextBank
 from contexts.core.entry import Turn, new_id
 from contexts.core.snapshot import Snapshot
@@ -29,6 +31,21 @@ SLOT_POLL_SECONDS = 0.05
 _slots: weakref.WeakKeyDictionary[Model, threading.Semaphore] = weakref.WeakKeyDictionary()
 
 
+class Answering(Struct, frozen=True, omit_defaults=True):
+    """What the caller asks of the step, named by its path, whose model gives the run's output.
+
+    An answer cut off at `max_tokens` is kept. If it is `streamed`, text that has gone out cannot be taken back.
+    """
+
+    step: str = ""
+    temperature: float | None = None
+    max_tokens: int | None = None
+    streamed: bool = False
+
+
+NOTHING_ASKED = Answering()
+
+
 @dataclass
 class RunInfo:
     """`history` is a conversation that the caller keeps itself, oldest turn first."""
@@ -38,6 +55,10 @@ class RunInfo:
     started_at: datetime = field(default_factory=lambda: datetime.now(UTC))
     due_at: datetime | None = None
     history: Sequence[Turn] = ()
+    answering: Answering = NOTHING_ASKED
+
+    def asked_of(self, path: str) -> Answering:
+        return self.answering if path == self.answering.step else NOTHING_ASKED
 
 
 class Host:

@@ -110,6 +110,7 @@ class Pipe(Step):
             return run.content.request
 
         models = [model, self.fallback_model] if self.fallback_model else [model]
-        call = Call(run.frame, record, accept_cut_off=self.accepts_cut_off, check_json=self.checks_json)
+        accepts_cut_off = self.accepts_cut_off or run.content.run.asked_of(record.path).max_tokens is not None
+        call = Call(run.frame, record, accept_cut_off=accepts_cut_off, check_json=self.checks_json)
         trace.answer = call.answer(models, request_for)
         return trace.answer

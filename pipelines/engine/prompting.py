@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import TYPE_CHECKING
 
-from contexts.core.entry import Turn
+from contexts.core.entry import INSTRUCTING_ROLES, Turn
 from contexts.core.limits import make_storable
 from contexts.core.prompt import MESSAGE_OVERHEAD, ContextReport, Section, fit_context
 from contexts.core.scan import Scan
@@ -26,7 +26,11 @@ def build_request(pipe: "Pipe", run: "StepRun", model: Model) -> tuple[ModelRequ
     content, count = run.content, model.count_tokens
     system = make_storable(text_of(pipe.system_prompt, content))
     user = make_storable(content.input if pipe.user_prompt is None else text_of(pipe.user_prompt, content))
-    max_tokens = pipe.max_tokens or model.max_output_tokens
+    # The caller's instructions are its oldest messages, but must not be the first to be trimmed away.
+    instructions = [turn.content for turn in content.run.history if turn.role in INSTRUCTING_ROLES]
+    system = "\n\n".join(part for part in (system, *instructions) if part.strip())
+    asked = content.run.asked_of(run.record.path)
+    max_tokens = min(filter(None, (pipe.max_tokens or model.max_output_tokens, asked.max_tokens)), default=None)
 
     reserve = min(max_tokens or min(model.context_size // 4, MAX_ANSWER_RESERVE), model.context_size // 2)
     fixed = count(system) + count(user) + 2 * MESSAGE_OVERHEAD
@@ -40,28 +44,29 @@ def build_request(pipe: "Pipe", run: "StepRun", model: Model) -> tuple[ModelRequ
 
     sections = run.desk.sections() if pipe.instruction is not None else []
     shelves = _conversations(run, sections)
-    given = (*content.run.history, *run.frame.history)
+    given = (*(turn for turn in content.run.history if turn.role not in INSTRUCTING_ROLES), *run.frame.history)
 
     def history() -> Iterator[Turn]:
         return _distinct(chain(reversed(given), *(shelf.newest() for shelf in shelves)))
 
+    earlier = chain((turn.content for turn in history()), reversed(instructions))
     macros = {name: str(content.vars[name]) for name in ("char", "user") if name in content.vars}
     fitted = fit_context(
         sections,
-        scan=Scan(user, (turn.content for turn in history()), macros=macros, seed=content.idempotency_key),
+        scan=Scan(user, earlier, macros=macros, seed=content.idempotency_key),
         budget=budget,
         count_tokens=count,
         instruction=text_of(pipe.instruction or "", content),
         history=history(),
         turn_count=len(given) + sum(shelf.held for shelf in shelves),
     )
-    notes = [turn.content for turn in fitted.turns if turn.role in ("system", "developer")]
-    spoken = [turn for turn in fitted.turns if turn.role not in ("system", "developer")]
+    notes = [turn.content for turn in fitted.turns if turn.role in INSTRUCTING_ROLES]
+    spoken = [turn for turn in fitted.turns if turn.role not in INSTRUCTING_ROLES]
     request = ModelRequest(
         system="\n\n".join(part for part in (system, *notes, fitted.text) if part.strip()),
         messages=_alternating([*spoken, Turn("user", user if user.strip() else NO_INPUT, "")]),
         max_tokens=max_tokens,
-        temperature=pipe.temperature,
+        temperature=pipe.temperature if asked.temperature is None else asked.temperature,
         json_schema=pipe.json_schema,
     )
     return request, fitted.report

@@ -3,6 +3,7 @@
 from pipelines.models.definitions import LanguageModel, PipelineVersion, StoredPipeline
 from pipelines.models.runs import ModelSlot, Run, RunPage, RunStep, Turn, Worker
 from pipelines.models.schedules import Firing, PageMark, Schedule
+from pipelines.models.text import RunText
 
 __all__ = [
     "Firing",
@@ -13,6 +14,7 @@ __all__ = [
     "Run",
     "RunPage",
     "RunStep",
+    "RunText",
     "Schedule",
     "StoredPipeline",
     "Turn",

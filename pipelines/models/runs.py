@@ -10,6 +10,7 @@ from django.db.models.functions import Now
 from contexts.access import Actor
 from contexts.core.writeback import WriteResult
 from contexts.models import beyond_prefixes
+from pipelines.engine.host import Answering
 from pipelines.engine.model import Usage
 from pipelines.engine.records import StepRecord
 from pipelines.models.definitions import PipelineVersion
@@ -61,6 +62,7 @@ class Run(models.Model):
     # Text, because jsonb would reorder their fields and so change prompts.
     vars_json = models.TextField(default="{}")
     history_json = models.TextField(default="[]")
+    answering_json = models.TextField(default="{}", db_default="{}")
     started_by = models.TextField()
     page_prefixes = models.JSONField(default=list)
     idempotency_key = models.TextField(blank=True)
@@ -135,6 +137,10 @@ class Run(models.Model):
     @property
     def vars(self) -> dict[str, object]:
         return msgspec.json.decode(self.vars_json, type=dict[str, object])
+
+    @property
+    def answering(self) -> Answering:
+        return msgspec.json.decode(self.answering_json, type=Answering)
 
     @property
     def usage(self) -> Usage:

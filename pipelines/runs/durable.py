@@ -22,7 +22,7 @@ from contexts.storage.reading import read_pages
 from contexts.storage.writing import lock_pages
 from pipelines.conf import lease_seconds
 from pipelines.engine import Result
-from pipelines.engine.errors import Interrupted
+from pipelines.engine.errors import Interrupted, PipelineError
 from pipelines.engine.host import Host
 from pipelines.engine.model import Model
 from pipelines.engine.records import Outcome, StepRecord
@@ -30,6 +30,7 @@ from pipelines.models import ModelSlot, Run
 from pipelines.providers.secrets import scrub
 from pipelines.runs.ending import SET_USAGE, end_run
 from pipelines.runs.leases import leased_transaction
+from pipelines.runs.progress import Progress
 from pipelines.runs.starting import run_info
 from pipelines.schedules.marks import mark_done
 
@@ -95,6 +96,7 @@ class DurableHost(Host):
         self.claimed_at = self.confirmed_at = time.monotonic()
         self._lease = lease_seconds()
         self._fence = {"run": run.pk, "attempt": run.attempt}
+        self._progress = Progress(run.pk, run.attempt, self.stopped)
         self._recorded: dict[tuple[str, int], StepRecord] = {}
 
     def load(self) -> None:
@@ -182,8 +184,12 @@ class DurableHost(Host):
             record.trace.error = scrub(record.trace.error)
         encoded = msgspec.json.encode(record).decode()
         self._fenced(_CHECKPOINT, {**step, "record": encoded, **msgspec.structs.asdict(self.spent)})
+        self._progress.note_checkpoint(record.path)
         if record.outcome:
             self.row.losses = 0
+
+    def on_text(self, path: str, text: str | None) -> None:
+        self._progress.note_text(path, text)
 
     @contextmanager
     def calling(self, model: Model, wait: Callable[[float], None]) -> Iterator[None]:
@@ -207,6 +213,8 @@ class DurableHost(Host):
         return int(taken[0][0])
 
     def finish(self, result: Result, writes: list[PageWrite], on_conflict: OnConflict) -> list[WriteResult]:
+        if self.run.answering.streamed and self._progress.contradicts(self.run.answering.step, result.text):
+            raise PipelineError("The model broke off, and its next answer differs from what had been streamed.")
         if self.row.trial:
             unwritten = [
                 WriteResult.of(w.page, made, "unwritten", "this is a trial") for w in writes for made in w.changes

@@ -17,7 +17,7 @@ from contexts.storage.connection import borrowed_connection, query
 from pipelines.definitions.compiler import Compiled
 from pipelines.definitions.templates import KeyTemplate, known_at_start
 from pipelines.engine import Content
-from pipelines.engine.host import RunInfo
+from pipelines.engine.host import NOTHING_ASKED, Answering, RunInfo
 from pipelines.models import Run
 from pipelines.runs.waking import wake_workers
 from pipelines.services.catalogue import called_versions, compiled_for
@@ -48,6 +48,7 @@ def start_run(
     actor: Actor | None = None,
     idempotency_key: str | None = None,
     history: Sequence[ConversationTurn] = (),
+    answering: Answering = NOTHING_ASKED,
     wake: bool = True,
     **fields: Any,
 ) -> Run:
@@ -56,11 +57,11 @@ def start_run(
     A repeat with the same `idempotency_key` gives the first run. `fields` are further columns of the run.
     """
     actor = actor or current_actor.get()
-    run = requested_run(name, text, vars, history, actor, fields)
+    run = requested_run(name, text, vars, history, actor, {"answering_json": _json(answering), **fields})
     with borrowed_connection():
         if idempotency_key is not None:
             run.idempotency_key = check_key(idempotency_key, "Idempotency-Key")
-            said = [name, text, vars or {}, [(turn.role, turn.content) for turn in history]]
+            said = [name, text, vars or {}, [(turn.role, turn.content) for turn in history], answering]
             run.request_hash = hashlib.sha256(msgspec.json.encode(said, order="sorted")).hexdigest()
             if earlier := _repeated(run):
                 return earlier
@@ -148,7 +149,7 @@ def insert_runs(accepted: Sequence[tuple[Run, set[str]]]) -> bool:
 
 def run_info(run: Run) -> RunInfo:
     history = msgspec.json.decode(run.history_json, type=list[ConversationTurn])
-    return RunInfo(str(run.pk), run.input, run.created_at, run.due_at, history)
+    return RunInfo(str(run.pk), run.input, run.created_at, run.due_at, history, run.answering)
 
 
 def turn_keys(run: Run, compiled: Compiled) -> set[str]:

@@ -2,13 +2,15 @@
 
 from contexts.storage.connection import query
 from pipelines.runs.leases import free_lapsed_runs
+from pipelines.runs.progress import forget_old_text
 from pipelines.runs.queue import park_long_lines
 
 # Postgres plans a prepared statement once, and a plan made for a table of a few rows reads all of it. A burst of runs
 # outgrows such plans long before autovacuum looks; new statistics make every connection plan again.
 _OUTGROWN = """
     SELECT oid::regclass::text FROM pg_class
-    WHERE oid IN ('pipelines_run'::regclass, 'pipelines_turn'::regclass, 'pipelines_runpage'::regclass)
+    WHERE oid IN ('pipelines_run'::regclass, 'pipelines_turn'::regclass, 'pipelines_runpage'::regclass,
+        'pipelines_runstep'::regclass, 'pipelines_runtext'::regclass)
     AND pg_relation_size(oid) / current_setting('block_size')::int > 4 * relpages + 4 AND pg_has_role(relowner, 'USAGE')
 """
 
@@ -18,3 +20,4 @@ def sweep() -> None:
     for (table,) in query(_OUTGROWN):
         query(f"ANALYZE (SKIP_LOCKED) {table}")
     park_long_lines()
+    forget_old_text()

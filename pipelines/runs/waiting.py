@@ -20,6 +20,8 @@ log = logging.getLogger(__name__)
 # Notifications are the fast path. This covers one that is lost, as they all are behind a transaction pooler.
 RECHECK_SECONDS = 2.0
 IDLE_SECONDS = 300
+# Follows the run's id in news of a step or of text, which is of no use to those who wait for the end.
+PROGRESS = " progress"
 _LISTEN_SLICE_SECONDS = 0.5
 
 
@@ -31,11 +33,12 @@ class Listener:
         self._idle_until = 0.0
 
     @contextmanager
-    def news_of(self, run_id: uuid.UUID) -> Iterator[threading.Event]:
+    def news_of(self, run_id: uuid.UUID, *, progress: bool = False) -> Iterator[threading.Event]:
         """An event that is set when something may have happened to the run. Clear it, then look."""
-        key, news = str(run_id), threading.Event()
+        keys, news = {str(run_id), f"{run_id}{PROGRESS if progress else ''}"}, threading.Event()
         with self._lock:
-            self._waiters[key].add(news)
+            for key in keys:
+                self._waiters[key].add(news)
             if self._thread is None:
                 parameters = connection.get_connection_params()
                 self._thread = threading.Thread(target=self._listen, args=(parameters,), name="listener", daemon=True)
@@ -45,9 +48,10 @@ class Listener:
         finally:
             with self._lock:
                 self._idle_until = time.monotonic() + IDLE_SECONDS
-                self._waiters[key].discard(news)
-                if not self._waiters[key]:
-                    del self._waiters[key]
+                for key in keys:
+                    self._waiters[key].discard(news)
+                    if not self._waiters[key]:
+                        del self._waiters[key]
 
     def close(self) -> None:
         """Give up the connection, once nobody is waiting."""

@@ -1,0 +1,61 @@
+import uuid
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Annotated, Any
+
+from msgspec import Meta
+
+from contexts.api.base import Operation, no_content
+from contexts.api.shapes import Input, output
+from contexts.core.errors import NotFound
+from pipelines.api import sse
+from pipelines.api.runs import FIND, MAX_WAIT_SECONDS, SEE_PROMPTS, SUMMARY, RunBase, WriteBody, present_writes
+from pipelines.api.steps import Step, present_step
+from pipelines.engine.records import StepRecord
+from pipelines.models import Run
+from pipelines.runs.feed import Event, Feed, Position, Token, Void
+
+End = output("End", {**SUMMARY, "output": str | None, "writes": list[WriteBody]})  # type: ignore[valid-type]
+
+
+class EventsQuery(Input, kw_only=True):
+    wait: Annotated[
+        float, Meta(ge=0, le=MAX_WAIT_SECONDS, description="Seconds after which to close, if the run has not ended.")
+    ] = MAX_WAIT_SECONDS
+
+
+class RunEventsView(RunBase):
+    @Operation(
+        FIND, (Token, Void, Step, End), query=EventsQuery, headers=("Last-Event-ID",), media_types=(sse.MEDIA_TYPE,)
+    )
+    def get(self, id: uuid.UUID, query: EventsQuery) -> Any:
+        """Follow a run, as server-sent events
+        The events `token`, `void`, `step` and `end` hold the schemas Token, Void, Step and End.
+        To carry on after a break, send the last event's id as `Last-Event-ID`.
+        """
+        last = self.request.headers.get("Last-Event-ID")
+        position = Position.parse(last) if last else Position()
+        run = self.find(id)
+        if position.is_end_of(run):
+            return no_content(204)
+        prompts = self.caller.may(SEE_PROMPTS)
+        messages = self.messages(Feed(run.pk, position, private=prompts), query.wait, prompts)
+        return sse.event_stream(() if self.request.method == "HEAD" else messages)
+
+    def messages(self, feed: Feed, seconds: float, prompts: bool) -> Iterator[bytes]:
+        # The headers go out with the first bytes.
+        yield sse.KEEP_ALIVE
+        with suppress(NotFound):
+            for event in feed.follow(seconds):
+                if event is None:
+                    yield sse.KEEP_ALIVE
+                else:
+                    data = self.present_event(event, prompts)
+                    yield sse.message(data, id=feed.position, event=type(data).__name__.lower())
+
+    def present_event(self, event: Event, prompts: bool) -> Any:
+        if isinstance(event, StepRecord):
+            return present_step(event, prompts=prompts)
+        if isinstance(event, Run):
+            return End(**self.summary(event, event.version.number), output=event.output, writes=present_writes(event))
+        return event

@@ -1,0 +1,1 @@
+"""OpenAI's chat protocol, in which `model` names a pipeline."""
