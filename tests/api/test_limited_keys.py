@@ -62,7 +62,7 @@ def limited(make_api):
 
 
 def paths(route, samples):
-    values = samples[route.partition("/")[0]]
+    values = samples.get(route.partition("/")[0], {})
     for parts in itertools.product(*(values[name] for name in PART.findall(route))):
         yield PART.sub("{}", route).format(*parts)
 
@@ -79,6 +79,9 @@ BODIES = [
     {"name": "job", "pipeline": "fixed", "cron": "0 0 * * *"},
     {"input": "x", "vars": {"page": "hidden-page"}},
     {"name": "fixed", "steps": [{"model": "preview"}]},
+    {"page": "hidden-page"},
+    {"pages": {"hidden-page": {}}},
+    {"pages": {"hidden-page": {"changes": [{"op": "remove", "key": "lore"}]}}},
 ]
 
 
@@ -129,6 +132,35 @@ def test_a_page_named_in_mid_run_is_refused_too(limited, samples):
     assert "hidden" not in str(run)
 
 
+def test_a_limited_key_follows_only_its_own_runs(api, limited, samples):
+    own = limited.post("pipelines/late/runs/", {"input": "den-page"})
+    run_queued()
+
+    events = limited.call("GET", own["url"] + "events/").content.decode()
+    assert "outside the pages" in events
+    assert "hidden" not in events
+    for other in samples["runs"]["id"]:
+        assert b"hidden value" in api.call("GET", f"runs/{other}/events/").content
+        limited.refused(404, "GET", f"runs/{other}/events/")
+
+
+def test_a_limited_key_learns_nothing_through_the_chat_protocol(api, limited, samples):
+    def chat(model, **fields):
+        body = {"model": model, "messages": [{"role": "user", "content": "lore"}], **fields}
+        return limited.call("POST", "http://testserver/v1/chat/completions", body)
+
+    def look_up(model):
+        return limited.call("GET", f"http://testserver/v1/models/{model}")
+
+    listed = limited.get("http://testserver/v1/models")["data"]
+    assert [model["id"] for model in listed] == ["fixed", "late", "templated"]
+    for ask in chat, look_up:
+        assert ask("hidden-pipeline").content.replace(b"hidden-pipeline", b"absent") == ask("absent").content
+    for response in chat("fixed"), chat("fixed", stream=True), chat("templated", metadata={"page": "hidden-page"}):
+        assert response.status_code == 403
+        assert b"hidden" not in response.content
+
+
 def test_a_hidden_page_answers_as_a_missing_one_does(limited, samples):
     assert limited.refused(403, "GET", "pages/hidden-page/") == limited.refused(403, "GET", "pages/absent/")
 
@@ -152,7 +184,7 @@ def test_every_route_needs_a_key(samples):
 def test_a_key_that_may_only_read_changes_nothing(make_api, samples):
     revisions = Revision.objects.count()
     for method, path, _, response in requests(make_api("read"), samples):
-        is_read = (method == "get" and not path.startswith("models/")) or path.endswith("/select/")
+        is_read = (method == "get" and not path.startswith("models/")) or path.endswith(("/select/", "/read/"))
         assert (response.status_code != 403) == is_read, (method, path)
     assert Revision.objects.count() == revisions
 
