@@ -66,8 +66,9 @@ def _read_turn(record: Record, kept: dict[str, Any], book: Book) -> Turn:
     return turn
 
 
-def write(page: Snapshot) -> bytes:
-    kept, entries = kept_in(page.origin.settings.extras, "tpipe"), page.entries.items()
+def window_of(page: Snapshot) -> dict[str, Any]:
+    """The fields that TPipe knows."""
+    kept = kept_in(page.origin.settings.extras, "tpipe")
     history = [
         {
             "role": turn.role,
@@ -76,21 +77,25 @@ def write(page: Snapshot) -> bytes:
         }
         for turn in page.turns.items()
     ]
-    data = {
-        "loreBookKeys": {entry.key: _written(entry) for entry in entries if entry.enabled},
+    return {
+        "loreBookKeys": {entry.key: written(entry) for entry in page.entries.items() if entry.enabled},
         "contextElements": [element.text for element in page.elements.items()],
         "converseHistory": {"history": history} if history else {},
         "version": page.version,
     }
-    if disabled := {entry.key: _written(entry) for entry in entries if not entry.enabled}:
+
+
+def write(page: Snapshot) -> bytes:
+    kept, data = kept_in(page.origin.settings.extras, "tpipe"), window_of(page)
+    if disabled := {entry.key: written(entry) for entry in page.entries.items() if not entry.enabled}:
         data[DISABLED] = disabled
     return pretty_json(
         data | {name: one for name, one in kept.items() if not name.startswith("turn ") and name not in data}
     )
 
 
-def _written(entry: LoreEntry) -> dict[str, Any]:
+def written(entry: LoreEntry) -> dict[str, Any]:
     # TPipe's weights have 32 bits, and it reads a file with a wider one as an empty page.
     weight = max(-(2**31), min(2**31 - 1, entry.weight))
-    lists = {theirs: getattr(entry, ours) for ours, theirs in _LISTS.items()}
+    lists = {theirs: list(getattr(entry, ours)) for ours, theirs in _LISTS.items()}
     return {**kept_in(entry.extras, "tpipe"), "key": entry.key, "value": entry.value, "weight": weight, **lists}

@@ -1,0 +1,75 @@
+"""TPipe's locks: names, in any case, that hide a page or an entry from its client."""
+
+from msgspec import Struct
+
+from contexts.access import Actor
+from contexts.core.errors import NotFound
+from contexts.core.limits import check_key
+from contexts.remote_models import MemoryLock
+from contexts.services.receipts import digest_of
+
+
+class NewLock(Struct, rename="camel"):
+    key: str
+    page_keys: str = ""
+    is_page_key: bool = False
+    lock_state: bool = True
+
+
+def comma_list(text: str) -> list[str]:
+    return [item for part in text.split(",") if (item := part.strip())]
+
+
+def add_lock(lock: NewLock, *, actor: Actor) -> None:
+    name = check_key(lock.key).lower()
+    pages = [] if lock.is_page_key else [check_key(page, "pageKeys") for page in comma_list(lock.page_keys)]
+    actor.check([lock.key] if lock.is_page_key else pages)
+    prefixes = sorted(actor.prefixes)
+    fields = {"key": lock.key, "is_page": lock.is_page_key, "pages": pages, "locked": lock.lock_state}
+    row = MemoryLock(digest=digest_of(name, prefixes), name=name, prefixes=prefixes, **fields)
+    MemoryLock.objects.bulk_create([row], update_conflicts=True, unique_fields=["digest"], update_fields=[*fields])
+
+
+def lock_names(*, actor: Actor) -> list[str]:
+    return sorted({lock.name for lock in MemoryLock.objects.all() if _may_see(actor, lock)})
+
+
+def is_locked(name: str, *, actor: Actor) -> bool:
+    return any(lock.locked for lock in _named(name) if _may_see(actor, lock))
+
+
+def set_lock_state(name: str, locked: bool, *, actor: Actor) -> None:
+    MemoryLock.objects.filter(pk__in=_own(name, actor)).update(locked=locked)
+
+
+def remove_lock(name: str, *, actor: Actor) -> None:
+    MemoryLock.objects.filter(pk__in=_own(name, actor)).delete()
+
+
+def is_page_locked(page: str) -> bool:
+    return any(lock.is_page and lock.locked and _reaches(lock, page) for lock in _named(page))
+
+
+def locked_entries(page: str) -> set[str]:
+    """In lower case."""
+    locks = MemoryLock.objects.filter(is_page=False, locked=True)
+    return {lock.name for lock in locks if _reaches(lock, page) and (not lock.pages or page in lock.pages)}
+
+
+def _named(name: str) -> list[MemoryLock]:
+    return list(MemoryLock.objects.filter(name=check_key(name).lower()))
+
+
+def _own(name: str, actor: Actor) -> list[str]:
+    if found := [lock.pk for lock in _named(name) if _may_see(actor, lock)]:
+        return found
+    raise NotFound(f"There is no lock {name!r}.")
+
+
+def _reaches(lock: MemoryLock, page: str) -> bool:
+    return Actor("key", prefixes=tuple(lock.prefixes)).may_use(page)
+
+
+def _may_see(actor: Actor, lock: MemoryLock) -> bool:
+    """Only if all that the lock names or covers is within the actor's pages."""
+    return all(map(actor.may_use, [lock.key] if lock.is_page else lock.pages or lock.prefixes or [""]))

@@ -1,0 +1,77 @@
+"""TPipe's two ways of looking into a page."""
+
+import re
+import time
+from collections.abc import Callable
+from typing import Any
+
+from msgspec import Struct
+
+from contexts.core.entry import LoreEntry
+from contexts.core.errors import BadInput
+from contexts.core.limits import check_text, convert
+from contexts.core.triggers import compile_pattern
+from contexts.formats import tpipe
+from contexts.memory_protocol.locks import comma_list
+
+# For the whole request. The client gives up after 1.5 seconds.
+EXTRACT_SECONDS = 1.0
+MAX_PATTERN_BYTES = 1_000
+
+
+class Parameters(Struct, rename="camel"):
+    """The client sends each one even when it is empty. `text` is for `simulate`, the rest for `query`."""
+
+    query: str = ""
+    min_weight: str = ""
+    required_keys: str = ""
+    alias_keys: str = ""
+    extract_regex: str = ""
+    text: str = ""
+
+
+def query(entries: list[LoreEntry], asked: Parameters) -> list[dict[str, Any]]:
+    text, extract = asked.query.lower(), _extractor(asked.extract_regex)
+    required, aliases = set(comma_list(asked.required_keys)), set(comma_list(asked.alias_keys))
+    try:
+        lightest = convert(asked.min_weight or -(2**63), int, strict=False)
+    except BadInput:
+        raise BadInput("must be a whole number.", field="minWeight") from None
+    found = [
+        written
+        for entry in entries
+        if (text in entry.key.lower() or text in entry.value.lower())
+        and required.issubset(entry.required_keys)
+        and not (aliases and aliases.isdisjoint(entry.alias_keys))
+        and (written := tpipe.written(entry))["weight"] >= lightest
+    ]
+    return [{"entry": entry, "extraction": extract(entry["value"])} for entry in found]
+
+
+def simulate(entries: list[LoreEntry], asked: Parameters) -> list[str]:
+    """By TPipe's own rule, which knows none of a curator's matching fields."""
+    text = asked.text.lower()
+    return [entry.key for entry in entries if any(name.lower() in text for name in (entry.key, *entry.alias_keys))]
+
+
+def _extractor(source: str) -> Callable[[str], str]:
+    if not check_text(source, "extractRegex", MAX_PATTERN_BYTES):
+        return lambda value: ""
+    escaped = re.sub(r"(\\.)|/", lambda found: found[1] or r"\/", source, flags=re.DOTALL)
+    if (pattern := compile_pattern(f"/{escaped}/")) is None:
+        raise BadInput("is not a valid regular expression, or repeats too many times.", field="extractRegex")
+    left = EXTRACT_SECONDS
+
+    def extract(value: str) -> str:
+        nonlocal left
+        started = time.thread_time()
+        try:
+            if left <= 0:
+                raise TimeoutError
+            match = pattern.search(value, timeout=left, concurrent=True)
+        except TimeoutError:
+            raise BadInput(f"takes more than {EXTRACT_SECONDS:g} second to match.", field="extractRegex") from None
+        left -= time.thread_time() - started
+        return match[0] if match else ""
+
+    return extract

@@ -1,0 +1,129 @@
+"""Keys arrive unescaped and may hold slashes, so each view takes the rest of the path and looks at its ends."""
+
+from dataclasses import replace
+from typing import Any
+
+from django.http import HttpResponseBase
+
+from contexts.api.access import CREATE, DELETE, READ, WRITE
+from contexts.api.base import ApiView, Operation, json_response
+from contexts.api.errors import Failure
+from contexts.api.requests import check_size
+from contexts.core.errors import BadInput, ContextError
+from contexts.core.limits import check_key, convert, parse_json
+from contexts.memory_protocol import locks, pages, queries, todos
+from contexts.services.pages import delete_page
+from contexts.storage.database import Database
+
+# The answer to a POST is all that is stored.
+STORE = replace(WRITE, also="read")
+STATE = "/state"
+
+_ERROR_TYPES = {401: "auth", 403: "auth", 409: "conflict", 429: "server"}
+_LOOKUPS = {"query": queries.query, "simulate": queries.simulate}
+
+
+class Unparseable(ContextError):
+    code = "serialization"
+
+
+class ProtocolView(ApiView):
+    def error_response(self, status: int, failure: Failure) -> HttpResponseBase:
+        # The client takes `notFound` for an empty page, so nothing else is given that name.
+        kind = {Unparseable.code: "serialization", "not_found": "notFound"}.get(failure.code)
+        kind = kind or _ERROR_TYPES.get(status, "server" if status >= 500 else "badRequest")
+        return json_response({"errorType": kind, "message": failure.message}, status)
+
+    def body(self, kind: Any) -> Any:
+        """JSON, whatever the Content-Type."""
+        check_size(self.request._request)
+        try:
+            return convert(parse_json(self.request._request.read()), kind)
+        except BadInput as error:
+            raise Unparseable(f"The body cannot be read: {error}") from None
+
+    def versioned_body(self) -> tuple[dict[str, Any], int]:
+        self.caller.check(CREATE)
+        data = self.body(dict[str, Any])
+        try:
+            return data, convert(data.get("version") or 0, int, strict=False)
+        except BadInput:
+            raise BadInput("must be a whole number.", field="version") from None
+
+
+class BankView(ProtocolView):
+    @Operation(READ, Any, query=queries.Parameters)
+    def get(self, key: str, query: queries.Parameters) -> Any:
+        database = Database(self.actor)
+        if key == "keys":
+            return sorted(database.keys(""))
+        page, _, last = key.rpartition("/")
+        # A look-up always has parameters. Without any, `a/query` may be the key of a page.
+        if page and last in _LOOKUPS and (self.request.query_params or not database.storage_mode(key)):
+            return _LOOKUPS[last](pages.selectable_entries(page, actor=self.actor), query)
+        return pages.read_window(key, actor=self.actor)
+
+    @Operation(STORE, Any)
+    def post(self, key: str) -> Any:
+        return pages.post_window(check_key(key), *self.versioned_body(), actor=self.actor)
+
+    @Operation(DELETE)
+    def delete(self, key: str) -> None:
+        delete_page(key, actor=self.actor, note=pages.NOTE)
+
+
+class TodoView(ProtocolView):
+    @Operation(READ, Any)
+    def get(self, key: str) -> Any:
+        return todos.todo_keys(actor=self.actor) if key == "keys" else todos.read_todo(key, actor=self.actor)
+
+    @Operation(STORE, Any)
+    def post(self, key: str) -> Any:
+        return todos.post_todo(check_key(key), *self.versioned_body(), actor=self.actor)
+
+    @Operation(DELETE)
+    def delete(self, key: str) -> None:
+        todos.delete_todo(key, actor=self.actor)
+
+
+class NewLockView(ProtocolView):
+    @Operation(WRITE)
+    def post(self) -> None:
+        locks.add_lock(self.body(locks.NewLock), actor=self.actor)
+
+
+class LockView(ProtocolView):
+    @Operation(READ, Any)
+    def get(self, key: str) -> Any:
+        if key == "keys":
+            return locks.lock_names(actor=self.actor)
+        name = _before_state(key)
+        if name.startswith("page/"):
+            page = name.removeprefix("page/")
+            self.actor.check([page])
+            return locks.is_page_locked(page)
+        return locks.is_locked(name, actor=self.actor)
+
+    @Operation(WRITE)
+    def post(self, key: str) -> None:
+        try:
+            locked = self.body(bool)
+        except Unparseable:
+            raise BadInput("The body must be true or false.") from None
+        locks.set_lock_state(_before_state(key), locked, actor=self.actor)
+
+    @Operation(WRITE)
+    def delete(self, key: str) -> None:
+        locks.remove_lock(key, actor=self.actor)
+
+
+class UnknownRoute(ProtocolView):
+    def http_method_not_allowed(self, request: Any, *args: Any, **kwargs: Any) -> Any:
+        del self.headers["Allow"]
+        return self.error_response(404, Failure("no_route", f"There is no route {request.path!r}.", "", []))
+
+
+def _before_state(path: str) -> str:
+    if not path.endswith(STATE):
+        raise BadInput(f"A lock is read and set at lock/KEY{STATE}.")
+    return path.removesuffix(STATE)
