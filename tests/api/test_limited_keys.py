@@ -7,7 +7,9 @@ from io import BytesIO
 import pytest
 
 from contexts.api.openapi import operations
+from contexts.memory_protocol.urls import urlpatterns as tpipe_routes
 from contexts.models import Page, Revision
+from contexts.remote_models import MemoryLock, TodoList
 from pipelines.models import LanguageModel
 from pipelines.runs import run_queued
 from tests.api.conftest import Api
@@ -80,6 +82,9 @@ BODIES = [
     {"input": "x", "vars": {"page": "hidden-page"}},
     {"name": "fixed", "steps": [{"model": "preview"}]},
     {"page": "hidden-page"},
+    {"holder": "one", "pages": ["hidden-page"]},
+    {"holder": "one", "pages": ["mine:1"], "read": {"hidden-page": {}}},
+    {"pages": {"mine:1": {"changes": []}, "hidden-page": {"changes": []}}, "minibank": "bank"},
     {"pages": {"hidden-page": {}}},
     {"pages": {"hidden-page": {"changes": [{"op": "remove", "key": "lore"}]}}},
 ]
@@ -159,6 +164,36 @@ def test_a_limited_key_learns_nothing_through_the_chat_protocol(api, limited, sa
     for response in chat("fixed"), chat("fixed", stream=True), chat("templated", metadata={"page": "hidden-page"}):
         assert response.status_code == 403
         assert b"hidden" not in response.content
+
+
+def tpipe_requests(api, name):
+    """Every route of TPipe's protocol, with each ending that its views look for."""
+    keys = ["keys", name, f"{name}/query", f"{name}/simulate?text=lore", f"{name}/state", f"page/{name}/state"]
+    bodies = [False, {"key": name, "isPageKey": True}, {"key": "lore", "pageKeys": f"mine:1,{name}"}]
+    for route, method, *_ in sorted(operations(tpipe_routes), key=lambda one: ["get", "post", "delete"].index(one[1])):
+        for key, body in itertools.product(keys, bodies if method == "post" else [None]):
+            response = api.call(method, f"http://testserver/context/{PART.sub(key, route)}", body)
+            yield response.status_code, response.content.decode().replace(name, "NAME")
+
+
+def test_a_limited_key_learns_nothing_and_changes_nothing_through_tpipes_protocol(api, limited, make_api, samples):
+    def beyond():
+        return [list(model.objects.order_by("pk").values()) for model in (Page, MemoryLock, TodoList)]
+
+    api.post("http://testserver/context/todo/hidden-page", {"tasks": {"tasks": [{"task": "hidden task"}]}})
+    api.post("http://testserver/context/lock", {"key": "hidden-page", "isPageKey": True})
+    api.post("http://testserver/context/lock", {"key": "hidden-entry"})
+    api.post("http://testserver/context/lock", {"key": "hidden-pair", "pageKeys": "mine:1,hidden-page"})
+    before = beyond()
+
+    for name in "hidden-page", "hidden-entry", "hidden-pair":
+        answers = list(tpipe_requests(limited, name))
+        assert answers == list(tpipe_requests(limited, "absent"))
+        assert "hidden" not in str(answers)
+    assert {status for status, _ in tpipe_requests(Api(), "hidden-page")} == {401}
+    seen = str(list(tpipe_requests(make_api("read"), "hidden-page")))
+    assert all(secret in seen for secret in ("hidden task", "hidden-entry", "hidden-pair"))
+    assert beyond() == before
 
 
 def test_a_hidden_page_answers_as_a_missing_one_does(limited, samples):

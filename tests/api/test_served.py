@@ -1,19 +1,14 @@
 """What only a real server, worker and browser can show."""
 
 import json
-import re
-import shutil
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
 import pytest
 
 from tests.api.test_pages import AWKWARD
-from tests.support.stack import ROOT, Stack, wait_for
-
-INTERPRETERS = {"sh": ["sh", "-c"], "python": [sys.executable, "-c"], "js": ["node", "--input-type=module", "-e"]}
+from tests.support.manual import INTERPRETERS, run_example
+from tests.support.stack import Stack, wait_for
 
 
 @pytest.fixture(scope="module")
@@ -24,12 +19,7 @@ def stack(tmp_path_factory):
 
 @pytest.mark.parametrize("language", INTERPRETERS)
 def test_the_manuals_first_call_works(stack, language):
-    command = INTERPRETERS[language]
-    if not shutil.which(command[0]):
-        pytest.skip(f"needs {command[0]} on PATH")
-    code = re.search(f"```{language}\n(.*?)```", (ROOT / "docs/rest.md").read_text(), re.DOTALL)[1]
-    environment = stack.env | {"TPIPE_URL": stack.url, "TPIPE_KEY": stack.api_key}
-    assert "succeeded" in subprocess.check_output([*command, code], env=environment, text=True)
+    assert "succeeded" in run_example(stack, "rest.md", "The first call", language)
 
 
 def test_any_key_survives_the_web_server(stack):
