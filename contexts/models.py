@@ -49,6 +49,8 @@ class Page(models.Model):
     pruned_version = models.BigIntegerField(default=0, editable=False)
     created_at = models.DateTimeField(db_default=Now(), editable=False)
     updated_at = models.DateTimeField(db_default=Now(), editable=False)
+    # When a run last used it, as far as expiry has needed to know.
+    used_at = models.DateTimeField(null=True, editable=False)
     deleted_at = models.DateTimeField(null=True, editable=False)
 
     objects = PageQuerySet.as_manager()
@@ -67,6 +69,34 @@ class Page(models.Model):
     @property
     def etag(self) -> str:
         return f"{self.uid.hex[:12]}-{self.version}"
+
+
+class FormerKey(models.Model):
+    """A key that a page had before a rename, by which a purge finds the runs and proposals of that time."""
+
+    page = models.ForeignKey(Page, models.CASCADE, related_name="former_keys")
+    key = models.TextField(db_collation="C")
+    until = models.DateTimeField(db_default=Now())
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return self.key
+
+
+class Purge(models.Model):
+    """That some page was purged. It does not say which."""
+
+    purged_by = models.TextField()
+    purged_at = models.DateTimeField(db_default=Now())
+
+    class Meta:
+        default_permissions = ()
+        permissions = (("purge_page", "Can purge page"),)
+
+    def __str__(self) -> str:
+        return f"purge {self.pk}"
 
 
 class Entry(models.Model):
@@ -208,6 +238,8 @@ class Proposal(models.Model):
     reason = models.TextField()
     author_kind = models.CharField(max_length=20)
     author_name = models.TextField(blank=True, db_index=True)
+    # The keys of the pages that its run used, so that a purge finds it after the run has been pruned.
+    sources = models.JSONField(default=list)
     decided_by = models.TextField(blank=True)
     created_at = models.DateTimeField(db_default=Now())
     decided_at = models.DateTimeField(null=True)

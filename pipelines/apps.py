@@ -12,10 +12,13 @@ class PipelinesConfig(AppConfig):
 
     def ready(self) -> None:
         from contexts.services.pages import page_renamed
+        from contexts.services.purging import page_purged
         from pipelines.groups import grant_new_permissions
+        from pipelines.runs.purging import erase_runs_of_page
         from pipelines.services.references import follow_renamed_page
 
         page_renamed.connect(follow_renamed_page)
+        page_purged.connect(erase_runs_of_page)
         # With no sender, so that it runs for the first app migrated, before Django has made this one's permissions.
         post_migrate.connect(grant_new_permissions)
         for module in ("pipelines.actions", *getattr(settings, "TPIPE_HOOK_MODULES", ())):

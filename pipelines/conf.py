@@ -15,6 +15,10 @@ def drain_seconds() -> float:
     return float(getattr(settings, "TPIPE_DRAIN_SECONDS", 25))
 
 
+def webhook_seconds() -> float:
+    return float(getattr(settings, "TPIPE_WEBHOOK_SECONDS", 15))
+
+
 def run_retention_days() -> float | None:
     return getattr(settings, "TPIPE_RUN_RETENTION_DAYS", 30)
 

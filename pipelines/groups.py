@@ -13,7 +13,8 @@ RUNNING = ("add_run", "change_run")
 
 
 def _views(app: str, codename: str) -> bool:
-    return codename.startswith("view_")
+    # A webhook's address is often all that it takes to use it.
+    return codename.startswith("view_") and codename != "view_webhook"
 
 
 def _curates(app: str, codename: str) -> bool:

@@ -7,10 +7,12 @@ from celery import shared_task, signals
 from contexts.storage.connection import borrowed_connection
 from pipelines.conf import worker_slots
 from pipelines.runs import retention
+from pipelines.runs.expiry import expire_pages
 from pipelines.runs.sweeping import sweep
 from pipelines.runs.waking import WORK_TASK
 from pipelines.runs.worker import this_worker
 from pipelines.schedules.firing import fire_due
+from pipelines.webhooks.delivering import start_senders
 
 
 @shared_task(name=WORK_TASK, ignore_result=True)
@@ -23,11 +25,13 @@ def tick() -> None:
     with borrowed_connection():
         sweep()
         fire_due()
+        start_senders()
 
 
 @shared_task(ignore_result=True)
 def prune() -> None:
     with borrowed_connection():
+        expire_pages()
         retention.prune()
 
 

@@ -16,6 +16,7 @@ ICONS = {
     "Run": "play_circle",
     "Schedule": "schedule",
     "LanguageModel": "smart_toy",
+    "Webhook": "webhook",
     "User": "person",
     "Group": "group",
     "ApiKey": "key",

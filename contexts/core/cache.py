@@ -67,6 +67,8 @@ class PageCache:
     def __init__(self, max_bytes: int) -> None:
         self._pages: LRUCache[str, Cached] = LRUCache(max_bytes, getsizeof=attrgetter("size"))
         self._lock = threading.Lock()
+        # The id of the last purge that its copies were checked against.
+        self.newest_purge = 0
         self._loading: weakref.WeakValueDictionary[str, threading.RLock] = weakref.WeakValueDictionary()
 
     @property
@@ -76,6 +78,10 @@ class PageCache:
     def keys(self) -> list[str]:
         with self._lock:
             return list(self._pages)
+
+    def uids(self) -> dict[str, str]:
+        with self._lock:
+            return {key: cached.snapshot.uid for key, cached in list(self._pages.items())}
 
     def get(self, key: str) -> Cached | None:
         with self._lock:

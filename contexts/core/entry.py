@@ -24,6 +24,8 @@ Language = Literal[
 # fmt: on
 Weight = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 Count = Annotated[int, Meta(ge=0, le=2**31 - 1)]
+MAX_IDLE_DAYS = 36_500
+Days = Annotated[float, Meta(gt=0, le=MAX_IDLE_DAYS)]
 
 KEY_LISTS = ("alias_keys", "linked_keys", "required_keys")
 
@@ -129,6 +131,9 @@ class PageSettings(Struct, frozen=True, omit_defaults=True, forbid_unknown_field
     recursive: bool = False
     scan_depth: Count = 3
     review_writes: bool = False
+    # Once idle for this long the page goes to the bin, unless it is a template. A clone is never a template.
+    expire_after_days: Days | None = None
+    is_template: bool = False
     description: str = ""
     extras: dict[str, Any] | None = None
 

@@ -14,7 +14,7 @@ from contexts.core.errors import BadInput, Conflict, NotFound, Stale
 from contexts.core.limits import LIMITS, check_key, check_text
 from contexts.core.merging import as_changes, element_changes, under_scheme
 from contexts.core.snapshot import Snapshot
-from contexts.models import MiniBankPage, Page, Proposal, ProposedChange
+from contexts.models import FormerKey, MiniBankPage, Page, Proposal, ProposedChange
 from contexts.storage.reading import read_page
 from contexts.storage.writing import LockedPage, lock_page, lock_pages, no_such_page
 
@@ -115,6 +115,7 @@ def update_page(key: str, fields: Mapping[str, Any], *, actor: Actor, expected: 
             check_absent(pages[new_key])
             page.row.key = new_key
             page.write(changes, "rename", f"renamed from {key}", always=True)
+            FormerKey.objects.create(page=page.row, key=key)
             _follow_rename(key, new_key, actor)
     return page.row
 
@@ -162,21 +163,30 @@ def merge_into_page(
 
 def clone_page(key: str, new_key: str, *, actor: Actor) -> Page:
     original = get_snapshot(key, actor=actor)
-    settings = Configure(msgspec.to_builtins(original.origin.settings))
     with lock_page(check_key(new_key), actor, must_exist=False) as page:
         check_absent(page)
-        page.row.storage_mode = get_page(key, actor=actor).storage_mode
-        page.write([settings, *as_changes(original)], "clone", f"cloned from {key}")
+        fill_as_clone(page, original)
     return page.row
+
+
+def fill_as_clone(page: LockedPage, original: Snapshot, settings: Mapping[str, Any] | None = None) -> None:
+    key = original.origin.page or ""
+    fields = msgspec.to_builtins(original.origin.settings) | {"is_template": False, **(settings or {})}
+    page.row.storage_mode = get_page(key, actor=page.actor).storage_mode
+    page.write([Configure(fields), *as_changes(original)], "clone", f"cloned from {key}")
 
 
 def delete_page(key: str, *, actor: Actor, expected: Expected = None, note: str = "") -> Page:
     """Move a page to the bin, which frees its key."""
     with lock_page(key, actor) as page:
         check_current(page, expected)
-        page.row.deleted_at = timezone.now()
-        page.write([], "delete", note, always=True)
+        move_to_bin(page, note)
     return page.row
+
+
+def move_to_bin(page: LockedPage, note: str) -> None:
+    page.row.deleted_at = timezone.now()
+    page.write([], "delete", note, always=True)
 
 
 def restore_page(page_id: int, *, actor: Actor, key: str | None = None) -> Page:
@@ -189,6 +199,8 @@ def restore_page(page_id: int, *, actor: Actor, key: str | None = None) -> Page:
         if row is None or new_key is None:
             raise NotFound("That page is not in the bin.")
         check_absent(pages[new_key])
+        if new_key != row.key:
+            FormerKey.objects.create(page=row, key=row.key)
         row.key, row.deleted_at = new_key, None
         LockedPage(row, actor).write([], "restore", always=True)
     return row

@@ -1,6 +1,7 @@
 """Changes held for a curator."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 
 from django.db import transaction
 from django.utils import timezone
@@ -15,15 +16,18 @@ from contexts.storage.writing import lock_pages
 
 
 class StoredQueue:
-    def __init__(self, actor: Actor) -> None:
-        self.actor = actor
+    def __init__(self, actor: Actor, sources: Iterable[str] = ()) -> None:
+        """`sources` are the pages that the changes may quote. They are looked at only if something is held."""
+        self.actor, self._sources = actor, sources
 
     def known(self, page: str, fingerprints: list[str]) -> set[str]:
         asked = ProposedChange.objects.filter(page_key=page, fingerprint__in=fingerprints)
         return set(asked.exclude(proposal__status=Proposal.Status.ACCEPTED).values_list("fingerprint", flat=True))
 
     def hold(self, changes: list[tuple[str, Change]], reason: str) -> int:
-        proposal = Proposal.objects.create(reason=reason, author_kind=self.actor.kind, author_name=self.actor.name)
+        proposal = Proposal.objects.create(
+            reason=reason, author_kind=self.actor.kind, author_name=self.actor.name, sources=list(self._sources)
+        )
         rows = (
             ProposedChange(
                 proposal=proposal, page_key=page, change_json=encode_changes([change]), fingerprint=fingerprint(change)
@@ -74,6 +78,9 @@ def reject_proposal(proposal_id: int, *, actor: Actor) -> Proposal:
 def _decide(proposal: Proposal, status: Proposal.Status, actor: Actor) -> None:
     pending = Proposal.objects.filter(pk=proposal.pk, status=Proposal.Status.PENDING)
     decided = pending.update(status=status, decided_by=str(actor), decided_at=timezone.now())
+    if not decided:
+        # A purge may have removed it.
+        get_proposal(proposal.pk, actor=actor)
     proposal.refresh_from_db()
     if not decided:
         raise Conflict(f"Proposal {proposal.pk} has already been {proposal.status}.")

@@ -17,12 +17,13 @@ from contexts.core.shelf import Origin
 from contexts.core.snapshot import Snapshot
 from contexts.storage.cache import page_cache
 from contexts.storage.connection import borrowed_connection, query
+from contexts.storage.purged import NEWEST_PURGE, drop_purged_pages
 from contexts.storage.rows import READ, to_snapshot
 
 # Further behind than this, loading a page is quicker than replaying its history.
 MAX_CATCH_UP = 1_000
 
-_HEAD, _REVISION = -2, -1
+_PURGE, _HEAD, _REVISION = -3, -2, -1
 _EVERYTHING = " UNION ALL ".join(
     f"({select} WHERE page_id = page.id AND NOT page.follows ORDER BY position)" for select in READ.values()
 )
@@ -44,6 +45,7 @@ _READ_PAGES = f"""
                 AND page.follows AND page.version > page.held_version
         UNION ALL {_EVERYTHING}
     ) AS part
+    UNION ALL SELECT {_PURGE}, {NEWEST_PURGE}, '', '', 0, '', {_PURGE}
 """
 
 
@@ -67,7 +69,9 @@ def read_pages(keys: Iterable[str], actor: Actor) -> dict[str, Snapshot]:
         rows = defaultdict(list)
         for row in query(_READ_PAGES, {"held": msgspec.json.encode(held).decode()}):
             rows[row[-1]].append(row)
-        return {key: _current(key, cached[number], rows[number]) for number, key in enumerate(keys)}
+        pages = {key: _current(key, cached[number], rows[number]) for number, key in enumerate(keys)}
+        drop_purged_pages(rows[_PURGE][0][1])
+        return pages
 
 
 def read_page(key: str, actor: Actor) -> Snapshot:

@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, Protocol
 
 from contexts.bank import DEFAULT_PAGE
@@ -17,6 +18,7 @@ from contexts.core.window import ContextWindow
 from pipelines.actions import CHANGING_ACTIONS
 from pipelines.definitions.binding import BoundAction
 from pipelines.definitions.calls import CallSite
+from pipelines.definitions.follow_ups import Sequel, compile_follow_ups
 from pipelines.definitions.schema import (
     Action,
     ContextStep,
@@ -58,6 +60,16 @@ class Compiled:
     minibanks: list[KeyTemplate] = field(default_factory=list)
     written: list[KeyTemplate] = field(default_factory=list)
     conversation: KeyTemplate | None = None
+    page_templates: list[tuple[KeyTemplate, KeyTemplate]] = field(default_factory=list)
+    follow_ups: list[Sequel] = field(default_factory=list)
+
+    def followed(self, kind: str) -> set[str]:
+        """The names of the pipelines, or of the webhooks, that follow it."""
+        return {sequel.name for sequel in self.follow_ups if sequel.kind == kind}
+
+    @functools.cached_property
+    def has_page_templates(self) -> bool:
+        return bool(self.page_templates) or any(site.callee.has_page_templates for site in self.call_sites)
 
     @functools.cached_property
     def used_vars(self) -> dict[str, bool]:
@@ -120,7 +132,11 @@ class Compiler:
         if definition.conversation is not None:
             compiled.conversation = self.key(definition.conversation, "conversation")
             pipeline.set_conversation(compiled.conversation)
-        for key in filter(None, [*compiled.written, compiled.conversation]):
+        compiled.page_templates = [
+            (self.key(page, f"page_templates.{page}"), self.key(template, f"page_templates.{page}"))
+            for page, template in definition.page_templates.items()
+        ]
+        for key in filter(None, [*compiled.written, compiled.conversation, *chain(*compiled.page_templates)]):
             if not known_at_start(key, "input"):
                 self.fault("is needed before the first step, so it may use only vars, input, run and now.", key.field)
         if definition.output is not None:
@@ -128,6 +144,7 @@ class Compiler:
         self.give_context(pipeline, definition, "")
         self.add_steps(pipeline, definition.steps, "steps")
         self._check_step_references()
+        compiled.follow_ups = compile_follow_ups(self)
         if self.errors:
             raise InvalidDefinition(self.errors)
         return compiled

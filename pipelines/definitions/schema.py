@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag, ValidationError
 
 from contexts.core.changes import Scheme
+from contexts.core.entry import MAX_IDLE_DAYS
 from contexts.core.errors import BadInput
 from contexts.core.limits import check_json
 from contexts.core.writeback import OnConflict, WriteMode
@@ -15,6 +16,7 @@ from pipelines.engine.hooks import Stage
 DEFAULT_RUN_SECONDS = 3600
 MAX_STEPS = 500
 MAX_PARTS = 100
+MAX_FOLLOW_UPS = 10
 
 Name = Annotated[str, Field(min_length=1, max_length=200, pattern=r"\S")]
 # Slash and hash are what a step's path is made with.
@@ -258,6 +260,21 @@ class WriteBack(Spec):
     """The same as the definition's `take_turns`."""
 
 
+class FollowUpSpec(Spec):
+    """Starts another pipeline, or calls a webhook."""
+
+    pipeline: Name | None = None
+    """A pipeline to start, as a run of its own."""
+    webhook: Name | None = None
+    """A webhook that an administrator has set up. It is sent this run's input, variables, output and error."""
+    when: str | None = None
+    """A condition. Nothing happens unless it holds."""
+    input: str | None = None
+    """The pipeline's input. By default this run's output or, after a failure, its error."""
+    vars: dict[str, Any] = {}
+    """Variables to set for the pipeline, over this run's own. Text may be a template."""
+
+
 class Definition(Spec):
     name: Name
     description: str = ""
@@ -279,6 +296,14 @@ class Definition(Spec):
     """A run makes no call that would take its spending past this."""
     loop_limit: Annotated[int, Field(ge=1, le=10_000)] = DEFAULT_LOOP_LIMIT
     """How many times one step may run."""
+    page_templates: dict[str, str] = {}
+    """For a page that does not exist yet, the page that it starts as a clone of."""
+    new_pages_expire_after_days: Annotated[float, Field(gt=0, le=MAX_IDLE_DAYS)] | None = None
+    """Pages that a run makes go to the bin once they have been idle this long."""
+    on_success: list[FollowUpSpec] = Field([], max_length=MAX_FOLLOW_UPS)
+    """Pipelines to start and webhooks to call when a run succeeds."""
+    on_failure: list[FollowUpSpec] = Field([], max_length=MAX_FOLLOW_UPS)
+    """Pipelines to start and webhooks to call when a run fails. Cancelling a run is not a failure."""
     steps: Steps
 
 

@@ -68,7 +68,9 @@ def _mapped(content: Content) -> Content:
 
 def _run(content: Content) -> Any:
     run = content.run
-    return sealed({"id": run.id, "input": run.input, "due_at": run.due_at and run.due_at.isoformat()})
+    return sealed(
+        {"id": run.id, "input": run.input, "error": run.error, "due_at": run.due_at and run.due_at.isoformat()}
+    )
 
 
 VARIABLES: dict[str, Callable[[Content], Any]] = {

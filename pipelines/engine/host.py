@@ -60,6 +60,9 @@ class RunInfo:
     def asked_of(self, path: str) -> Answering:
         return self.answering if path == self.answering.step else NOTHING_ASKED
 
+    # Set only once it has failed, for what follows it.
+    error: str = ""
+
 
 class Host:
     def __init__(self, run: RunInfo | None = None) -> None:

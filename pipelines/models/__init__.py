@@ -1,12 +1,15 @@
 """Rows. Read them freely; write through `pipelines.services` and `pipelines.runs`."""
 
 from pipelines.models.definitions import LanguageModel, PipelineVersion, StoredPipeline
+from pipelines.models.follow_ups import Delivery, FollowUp, Webhook
 from pipelines.models.runs import ModelSlot, Run, RunPage, RunStep, Turn, Worker
 from pipelines.models.schedules import Firing, PageMark, Schedule
 from pipelines.models.text import RunText
 
 __all__ = [
+    "Delivery",
     "Firing",
+    "FollowUp",
     "LanguageModel",
     "ModelSlot",
     "PageMark",
@@ -18,5 +21,6 @@ __all__ = [
     "Schedule",
     "StoredPipeline",
     "Turn",
+    "Webhook",
     "Worker",
 ]

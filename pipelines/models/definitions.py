@@ -95,6 +95,8 @@ class PipelineVersion(models.Model):
     definition_json = models.TextField()
     model_names = ArrayField(models.TextField(), default=list)
     called_names = ArrayField(models.TextField(), default=list)
+    followed_names = ArrayField(models.TextField(), default=list)
+    webhook_names = ArrayField(models.TextField(), default=list)
     author = models.TextField()
     created_at = models.DateTimeField(db_default=Now())
 

@@ -16,6 +16,9 @@ from pipelines.engine.records import StepRecord
 from pipelines.models.definitions import PipelineVersion
 from pipelines.models.schedules import Firing
 
+# How many runs may follow from one, through `on_success` and `on_failure`.
+MAX_CHAIN = 100
+
 _read_record = msgspec.json.Decoder(StepRecord).decode
 
 
@@ -74,6 +77,10 @@ class Run(models.Model):
     # For a schedule's `for_each`: the page's id, and its version when the run was queued.
     for_page = models.BigIntegerField(null=True)
     for_page_version = models.BigIntegerField(null=True)
+    # Whether its definition has `on_success` or `on_failure`, and how many more runs may follow from it.
+    has_follow_ups = models.BooleanField(default=False)
+    chain_left = models.SmallIntegerField(default=MAX_CHAIN)
+    purged = models.BooleanField(default=False)
 
     status = models.CharField(max_length=20, choices=Status, default=Status.QUEUED)
     # Set while it is queued far back in a line for a page, so that claims pass it by.
@@ -180,7 +187,7 @@ class RunStep(models.Model):
 
 
 class RunPage(models.Model):
-    """A page key that a run read or wrote. `uid` and `version` are what it first pulled, if it pulled it."""
+    """A page key that a run named, read or wrote. `uid` and `version` are what it first pulled, if it pulled it."""
 
     run = models.ForeignKey(Run, models.CASCADE, related_name="pages", db_index=False)
     key = models.TextField(db_collation="C")

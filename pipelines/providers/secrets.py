@@ -16,11 +16,11 @@ _SESSION_TOKEN = re.compile(r"(?<=x-amz-security-token:)\s*\S+", re.IGNORECASE)
 _HIDDEN = "[secret]"
 
 
-def check_secret_name(name: str) -> None:
+def check_secret_name(name: str, field: str = "api_key_env") -> None:
     """The prefix keeps whoever edits a model from sending the server's other variables to a URL of their choice."""
     if name and not re.fullmatch(rf"{SECRET_PREFIX}\w+", name, re.ASCII):
         # The value is not quoted: it may be the key itself, pasted into the wrong field.
-        raise BadInput(f"must be the name of an environment variable that starts {SECRET_PREFIX}.", field="api_key_env")
+        raise BadInput(f"must be the name of an environment variable that starts {SECRET_PREFIX}.", field=field)
 
 
 def read_secret(name: str) -> str:

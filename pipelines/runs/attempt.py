@@ -9,10 +9,14 @@ from contexts.access import current_actor
 from contexts.core.errors import ContextError
 from pipelines.engine.errors import Interrupted, PipelineError
 from pipelines.models import Run
-from pipelines.runs.durable import DurableHost, is_outage
+from pipelines.observing import RunAttempt, attempting
+from pipelines.runs.durable import DurableHost
 from pipelines.runs.ending import end_run
 from pipelines.runs.leases import hand_back
+from pipelines.runs.new_pages import NewPages
 from pipelines.runs.queue import Claim
+from pipelines.runs.starting import run_pages
+from pipelines.runs.transactions import is_outage
 from pipelines.schedules.marks import page_is_gone
 from pipelines.services.catalogue import compiled_for
 
@@ -21,6 +25,14 @@ log = logging.getLogger(__name__)
 
 def attempt_run(claim: Claim, host: DurableHost) -> None:
     """When this returns the run has ended, or is queued again, or will be once its lease lapses."""
+    run = claim.run
+    waited = (run.started_at - run.queued_at).total_seconds() if run.started_at and run.attempt == 1 else None
+    with attempting(RunAttempt(str(run.pk), run.pipeline_name, run.attempt, waited)):
+        log.info("Attempt %s began", run.attempt)
+        _attempt(claim, host)
+
+
+def _attempt(claim: Claim, host: DurableHost) -> None:
     acting = current_actor.set(host.actor)
     try:
         _execute(claim, host)
@@ -45,6 +57,8 @@ def _execute(claim: Claim, host: DurableHost) -> None:
         except ContextError as error:
             raise PipelineError(f"The pipeline can no longer be run: {error}") from error
         host.patiently(host.load)
+        templates = host.patiently(lambda: run_pages(run, compiled)).templates if compiled.has_page_templates else {}
+        host.new_pages = NewPages(host.actor, templates, compiled.definition.new_pages_expire_after_days)
         compiled.pipeline.execute(run.input, run.vars, host)
     except (PipelineError, ContextError) as error:
         if error.__cause__ and is_outage(error.__cause__) and run.losses == 0:

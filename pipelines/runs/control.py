@@ -14,7 +14,7 @@ from pipelines.engine.execution import inside
 from pipelines.models import Run, Turn
 from pipelines.runs.ending import end_run
 from pipelines.runs.queue import BLOCKERS
-from pipelines.runs.starting import turn_keys
+from pipelines.runs.starting import run_pages
 from pipelines.runs.waking import wake_workers
 from pipelines.services.catalogue import StoredCatalogue
 
@@ -55,9 +55,11 @@ def cancel_run(run_id: uuid.UUID | str, *, actor: Actor | None = None) -> Run:
 def retry_run(run_id: uuid.UUID | str, *, actor: Actor | None = None) -> Run:
     """Queue a failed or cancelled run again. Steps that finished are not run again."""
     run = Run.objects.select_for_update(no_key=True).get(pk=get_run(run_id, actor=actor).pk)
+    if run.purged:
+        raise Conflict("The run's text has been purged, so it cannot be retried.")
     if run.status not in (Run.Status.FAILED, Run.Status.CANCELLED):
         raise Conflict(f"Only a failed or cancelled run can be retried, and this one is {run.status}.")
-    turns = turn_keys(run, StoredCatalogue(run.called_versions).compile(run.version.definition))
+    turns = run_pages(run, StoredCatalogue(run.called_versions).compile(run.version.definition)).turns
     _discard_what_led_to_failure(run)
     Run.objects.filter(pk=run.pk).update(
         status=Run.Status.QUEUED, error="", losses=0, finished_at=None, queued_at=Now()

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import msgspec
 from django.db import Error as DatabaseError
-from django.db import InterfaceError, OperationalError, connection, connections
+from django.db import connection, connections
 
 from contexts.core.limits import check_json, make_storable
 from contexts.core.snapshot import Snapshot
@@ -26,12 +26,14 @@ from pipelines.engine.errors import Interrupted, PipelineError
 from pipelines.engine.host import Host
 from pipelines.engine.model import Model
 from pipelines.engine.records import Outcome, StepRecord
-from pipelines.models import ModelSlot, Run
+from pipelines.models import ModelSlot, Run, RunPage
 from pipelines.providers.secrets import scrub
 from pipelines.runs.ending import SET_USAGE, end_run
-from pipelines.runs.leases import leased_transaction
+from pipelines.runs.new_pages import NewPages
 from pipelines.runs.progress import Progress
+from pipelines.runs.purging import erase_if_purged
 from pipelines.runs.starting import run_info
+from pipelines.runs.transactions import is_outage, leased_transaction
 from pipelines.schedules.marks import mark_done
 
 log = logging.getLogger(__name__)
@@ -60,6 +62,14 @@ _NOTE_PULLS = f"""
         SELECT id, key, uid, version, false
         FROM run, json_to_recordset(%(pages)s::json) AS pulled(key text, uid text, version bigint)
         ON CONFLICT (run_id, key) DO UPDATE SET uid = excluded.uid, version = excluded.version
+        RETURNING key, xmax = 0 AS is_new
+    )
+    SELECT ARRAY(SELECT key FROM pages WHERE is_new) FROM run
+"""
+_NOTE_NAMES = f"""
+    WITH run AS (SELECT id FROM pipelines_run WHERE {_HELD} FOR SHARE), pages AS (
+        INSERT INTO pipelines_runpage (run_id, key, uid, written)
+        SELECT id, key, '', false FROM run, unnest(%(keys)s::text[]) AS key ON CONFLICT DO NOTHING
     )
     SELECT id FROM run
 """
@@ -78,13 +88,6 @@ _TAKE_SLOT = """
 """
 
 
-def is_outage(error: BaseException) -> bool:
-    """Whether the same statements may well succeed on a new connection."""
-    state = getattr(error.__cause__, "sqlstate", None) or ""
-    ended_for_idling, too_big = state == "25P03", state.startswith("54")
-    return ended_for_idling or (isinstance(error, OperationalError | InterfaceError) and not too_big)
-
-
 class DurableHost(Host):
     def __init__(self, run: Run, draining: threading.Event, started: threading.Event) -> None:
         """`started` is set when a scheduled run first reaches a model."""
@@ -97,6 +100,8 @@ class DurableHost(Host):
         self._lease = lease_seconds()
         self._fence = {"run": run.pk, "attempt": run.attempt}
         self._progress = Progress(run.pk, run.attempt, self.stopped)
+        self.new_pages = NewPages(self.actor, {}, None)
+        self._stored_uids: set[str] = set()
         self._recorded: dict[tuple[str, int], StepRecord] = {}
 
     def load(self) -> None:
@@ -122,10 +127,11 @@ class DurableHost(Host):
                 if self.stopped.wait(OUTAGE_POLL_SECONDS):
                     raise Interrupted from error
 
-    def _fenced(self, sql: str, parameters: dict[str, Any]) -> None:
-        if not self.patiently(lambda: query(sql, self._fence | parameters)):
+    def _fenced(self, sql: str, parameters: dict[str, Any]) -> Any:
+        if not (rows := self.patiently(lambda: query(sql, self._fence | parameters))):
             self.stopped.set()
             raise Interrupted
+        return rows[0][0]
 
     def check(self) -> None:
         super().check()
@@ -146,7 +152,9 @@ class DurableHost(Host):
         connections.close_all()
 
     def read_pages(self, keys: list[str]) -> dict[str, Snapshot]:
-        return self.patiently(lambda: read_pages(keys, self.actor))
+        pages = self.patiently(lambda: read_pages(keys, self.actor))
+        self._stored_uids.update(page.uid for page in pages.values() if page.uid)
+        return self.patiently(lambda: {key: self.new_pages.as_seen(key, page) for key, page in pages.items()})
 
     def minibank_pages(self, name: str) -> list[str]:
         return self.patiently(lambda: get_minibank(name, actor=self.actor).pages)
@@ -154,11 +162,18 @@ class DurableHost(Host):
     def note_pulls(self, pages: dict[str, Seen]) -> None:
         self.actor.check(pages)
         pulled = [{"key": key, "uid": seen.uid, "version": seen.version} for key, seen in pages.items()]
-        self._fenced(_NOTE_PULLS, {"pages": msgspec.json.encode(pulled).decode()})
+        unannounced = self._fenced(_NOTE_PULLS, {"pages": msgspec.json.encode(pulled).decode()})
+        read = {key: pages[key].uid for key in unannounced if pages[key].uid in self._stored_uids}
+        if read and self.patiently(lambda: erase_if_purged(self.row.pk, read)):
+            self.stopped.set()
+            raise Interrupted
         super().note_pulls(pages)
 
     def check_writable(self, keys: Sequence[str]) -> None:
         self.actor.check(keys)
+        if keys and self.row.called_versions:
+            # A called pipeline's pages may depend on what steps produced, so a purge would not know of them.
+            self._fenced(_NOTE_NAMES, {"keys": list(keys)})
 
     def recorded(self, path: str, visit: int) -> StepRecord | None:
         return self._recorded.get((path, visit))
@@ -226,7 +241,11 @@ class DurableHost(Host):
 
     def _write_and_succeed(self, result: Result, writes: list[PageWrite], on_conflict: OnConflict) -> list[WriteResult]:
         with leased_transaction(), lock_pages([write.page for write in writes], self.actor) as pages:
-            written = write_back(pages, writes, StoredQueue(self.actor), on_conflict)
+            writes = [self.new_pages.clone_for(write, pages[write.page]) for write in writes]
+            missing = [page for page in pages.values() if not page.uid]
+            queue = StoredQueue(self.actor, RunPage.objects.filter(run=self.row.pk).values_list("key", flat=True))
+            written = write_back(pages, writes, queue, on_conflict)
+            self.new_pages.configure(missing)
             if self.row.for_page is not None:
                 mark_done(self.row)
             return self._succeed(result, written)

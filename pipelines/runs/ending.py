@@ -9,7 +9,9 @@ from contexts.core.writeback import WriteResult
 from contexts.storage.connection import query
 from pipelines.engine.model import Usage
 from pipelines.models import Run
+from pipelines.runs.follow_ups import start_follow_ups
 from pipelines.runs.queue import FRONT_OF_LINE
+from pipelines.runs.transactions import leased_transaction
 
 CHANNEL = "tpipe_runs"
 
@@ -25,11 +27,11 @@ _END = f"""
     WITH ended AS (
         UPDATE pipelines_run SET status = %(status)s, output = %(output)s, error = %(error)s, writes_json = %(writes)s,
             finished_at = clock_timestamp(), lease_until = NULL, parked = false, {SET_USAGE}
-        WHERE id = %(run)s::uuid AND (
+        WHERE id = %(run)s::uuid AND (NOT has_follow_ups OR %(follow_ups_seen_to)s::boolean) AND (
             status = 'running' AND attempt = %(attempt)s::int
             OR status IN ('queued', 'running') AND %(attempt)s::int < 0
         )
-        RETURNING id
+        RETURNING id, pipeline_name, extract(epoch FROM finished_at - started_at)::float8 AS seconds
     ), left_lines AS (
         DELETE FROM pipelines_turn WHERE run_id IN (SELECT id FROM ended) RETURNING key
     ), moved_up AS (
@@ -46,7 +48,7 @@ _END = f"""
         SELECT id, key, '', true FROM ended, json_array_elements_text(%(pages)s::json) AS key
         ON CONFLICT (run_id, key) DO UPDATE SET written = true
     )
-    SELECT pg_notify('{CHANNEL}', id::text) FROM ended
+    SELECT pg_notify('{CHANNEL}', id::text), pipeline_name, seconds FROM ended
 """
 
 
@@ -63,17 +65,21 @@ def end_run(
     """Gives False, having done nothing, if it had ended or `attempt` no longer holds it."""
     writes = list(writes)
     pages = {write.page for write in writes if write.status in ("applied", "held")}
-    rows = query(
-        _END,
-        {
-            "run": run_id,
-            "status": str(status),
-            "attempt": -1 if attempt is None else attempt,
-            "output": output,
-            "error": error,
-            "writes": msgspec.json.encode(writes).decode(),
-            "pages": msgspec.json.encode(pages).decode(),
-            **msgspec.structs.asdict(usage or Usage()),
-        },
-    )
-    return bool(rows)
+    outcome = {
+        "run": run_id,
+        "status": str(status),
+        "attempt": -1 if attempt is None else attempt,
+        "output": output,
+        "error": error,
+        "writes": msgspec.json.encode(writes).decode(),
+        "pages": msgspec.json.encode(pages).decode(),
+        **msgspec.structs.asdict(usage or Usage()),
+    }
+    is_cancelled = status == Run.Status.CANCELLED
+    # Most runs have no follow-ups, and end in this one statement. It leaves alone a run that has some.
+    ended = query(_END, outcome | {"follow_ups_seen_to": is_cancelled})
+    if not ended and not is_cancelled:
+        with leased_transaction():
+            if ended := query(_END, outcome | {"follow_ups_seen_to": True}):
+                start_follow_ups(run_id)
+    return bool(ended)

@@ -22,8 +22,8 @@ from contexts.storage.connection import query, release_connection
 from pipelines.engine.pipe import ANSWER
 from pipelines.engine.records import StepRecord
 from pipelines.models import Run, RunStep
-from pipelines.runs.durable import is_outage
 from pipelines.runs.progress import Piece
+from pipelines.runs.transactions import is_outage
 from pipelines.runs.waiting import RECHECK_SECONDS, listener
 
 log = logging.getLogger(__name__)

@@ -1,22 +1,21 @@
 """Keeping a run by lease, and what becomes of it when its worker lets go or is lost."""
 
 import uuid
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 
 import msgspec
-from django.db import transaction
 
 from contexts.storage.connection import query
+from contexts.storage.purged import NEWEST_PURGE, drop_purged_pages
 from pipelines.conf import lease_seconds
 from pipelines.models import Run
 from pipelines.runs.ending import end_run
+from pipelines.runs.transactions import MIN_IDLE_SECONDS, leased_transaction
 from pipelines.runs.waking import wake_workers
 
 MAX_LOSSES = 6
-MIN_IDLE_SECONDS = 5
 
-_RENEW = """
+_RENEW = f"""
     WITH worker AS (
         INSERT INTO pipelines_worker (name, alive_until)
         SELECT %(worker)s::text, clock_timestamp() + make_interval(secs => %(lease)s::float8)
@@ -33,7 +32,7 @@ _RENEW = """
             FOR NO KEY UPDATE SKIP LOCKED
         )
     )
-    TABLE mine
+    TABLE mine UNION ALL SELECT NULL, {NEWEST_PURGE}
 """
 # Just after the database has restarted, every lease looks lapsed though its worker may be well.
 _LAPSED = """
@@ -47,19 +46,12 @@ _REQUEUE = f"""
 """
 
 
-@contextmanager
-def leased_transaction() -> Iterator[None]:
-    """One that Postgres ends if this process falls silent inside it, so that a paused worker keeps no locks."""
-    with transaction.atomic():
-        limit = f"{max(lease_seconds(), MIN_IDLE_SECONDS) * 1000:.0f}"
-        query("SELECT set_config('idle_in_transaction_session_timeout', %(limit)s, true)", {"limit": limit})
-        yield
-
-
 def renew_leases(worker: str | None, held: Iterable[tuple[uuid.UUID, int]]) -> set[tuple[uuid.UUID, int]]:
     """Gives those of the attempts that this worker still holds."""
     attempts = msgspec.json.encode([{"id": run_id, "attempt": attempt} for run_id, attempt in held]).decode()
-    return set(query(_RENEW, {"worker": worker, "held": attempts, "lease": lease_seconds()}))
+    mine = dict(query(_RENEW, {"worker": worker, "held": attempts, "lease": lease_seconds()}))
+    drop_purged_pages(mine.pop(None))
+    return set(mine.items())
 
 
 def hand_back(run_id: uuid.UUID, attempt: int, *, lost: bool) -> None:

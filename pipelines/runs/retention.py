@@ -10,7 +10,8 @@ from django.utils import timezone
 from contexts.services.history import prune_history
 from pipelines.conf import history_retention_days, run_retention_days
 from pipelines.models import Firing, PipelineVersion, Run, Worker
-from pipelines.runs.leases import leased_transaction
+from pipelines.runs.expiry import remember_use
+from pipelines.runs.transactions import leased_transaction
 
 BATCH = 1_000
 
@@ -18,6 +19,7 @@ BATCH = 1_000
 def prune() -> None:
     if days := run_retention_days():
         before = timezone.now() - timedelta(days=days)
+        remember_use(before)
         _delete(Run.objects.filter(created_at__lt=before, finished_at__lt=before))
         # A schedule's last firing stays, however old.
         later = Firing.objects.filter(schedule=OuterRef("schedule"), due_at__gt=OuterRef("due_at"))

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
@@ -35,9 +36,27 @@ _INSERT = f"""
         INSERT INTO pipelines_turn (run_id, key, live, queued_at, held)
         SELECT id, key, priority = {Run.Priority.LIVE}, queued_at, false
         FROM run, jsonb_array_elements_text(%(turns)s::jsonb -> id::text) AS key
+    ), pages AS (
+        -- Recorded before anything is read, so that a purge finds every run that could bring its page back.
+        INSERT INTO pipelines_runpage (run_id, key, uid, written)
+        SELECT id, key, '', false FROM run, jsonb_array_elements_text(%(named)s::jsonb -> id::text) AS key
     )
     SELECT queued_at FROM run LIMIT 1
 """
+
+
+@dataclass
+class KnownPages:
+    """The pages that a run will pull, take turns to write, or use in any way; and the templates of some."""
+
+    pulled: set[str]
+    written: set[str]
+    named: set[str]
+    templates: dict[str, str]
+
+    @property
+    def turns(self) -> set[str]:
+        return self.pulled & self.written
 
 
 def start_run(
@@ -127,21 +146,23 @@ def _queue(run: Run, compiled: Compiled, wake: bool) -> Run:
     return run
 
 
-def accept(run: Run, compiled: Compiled) -> set[str]:
-    """Complete an unsaved run, or refuse it. Gives the pages on which it takes turns."""
+def accept(run: Run, compiled: Compiled) -> KnownPages:
+    """Complete an unsaved run, or refuse it."""
+    run.has_follow_ups = bool(compiled.follow_ups) and not run.trial
     run.timeout = compiled.definition.timeout
     run.vars_json = _json(compiled.with_defaults(run.vars))
     run.created_at = datetime.now(UTC)
     if compiled.conversation is not None:
         # It will be stored as a turn, so this is the moment to say that it cannot be.
         check_text(run.input, "input")
-    return turn_keys(run, compiled)
+    return run_pages(run, compiled)
 
 
-def insert_runs(accepted: Sequence[tuple[Run, set[str]]]) -> bool:
+def insert_runs(accepted: Sequence[tuple[Run, KnownPages]]) -> bool:
     """Queue runs and put them in line for their pages, in one statement. Gives whether any was new."""
     rows = [{name: getattr(run, name) for name in _COLUMNS} for run, _ in accepted]
-    inserted = query(_INSERT, {"runs": _json(rows), "turns": _json({run.pk: keys for run, keys in accepted})})
+    turns, named = ({run.pk: getattr(pages, kind) for run, pages in accepted} for kind in ("turns", "named"))
+    inserted = query(_INSERT, {"runs": _json(rows), "turns": _json(turns), "named": _json(named)})
     for run, _ in accepted if inserted else ():
         run.queued_at, run._state.adding, run._state.db = inserted[0][0], False, DEFAULT_DB_ALIAS
     return bool(inserted)
@@ -152,24 +173,32 @@ def run_info(run: Run) -> RunInfo:
     return RunInfo(str(run.pk), run.input, run.created_at, run.due_at, history, run.answering)
 
 
-def turn_keys(run: Run, compiled: Compiled) -> set[str]:
-    """The pages that a run is known to both pull and write. Checks its access to every page known by now."""
+def run_pages(run: Run, compiled: Compiled) -> KnownPages:
+    """Also checks the run's access to them."""
     content = Content(run.input, vars=run.vars, run=run_info(run))
-    pulled, written = known_pages(compiled, content, run.actor)
-    return set() if run.trial else pulled & written
+    pages = known_pages(compiled, content, run.actor)
+    if run.trial:
+        pages.written = set()
+    if run.for_page is not None:
+        pages.named.add(str(run.vars["page"]))
+    return pages
 
 
 def known_pages(
-    compiled: Compiled, content: Content, actor: Actor, called: dict[str, tuple[set[str], set[str]]] | None = None
-) -> tuple[set[str], set[str]]:
-    """The pages that it will pull, and those that it will take turns to write, as far as `content` tells.
+    compiled: Compiled, content: Content, actor: Actor, called: dict[str, KnownPages] | None = None
+) -> KnownPages:
+    """Its pages, as far as `content` tells.
 
     For a called pipeline, `called` holds the answers so far, so that one reached by many routes is looked at once.
     """
 
     def known(templates: list[KeyTemplate]) -> set[str]:
         # `input` is the run's only for the first step, and a call may set variables from what steps produce.
-        first = ("write_back", "conversation", "steps[0].page_keys", "steps[0].minibank") if called is None else ()
+        first = (
+            ("write_back", "conversation", "page_templates", "steps[0].page_keys", "steps[0].minibank")
+            if called is None
+            else ()
+        )
         return {
             one(content)
             for one in templates
@@ -184,7 +213,9 @@ def known_pages(
         except NotFound as error:
             raise BadInput(error.message, field="minibank") from None
     conversation = known([compiled.conversation] if compiled.conversation else [])
-    actor.check(pulled | written | conversation)
+    templates = {key: one for page, of in compiled.page_templates for key in known([page]) for one in known([of])}
+    named = {*pulled, *written, *conversation, *templates.values()}
+    actor.check(named)
     back = compiled.definition.write_back
     pulled, written = pulled | conversation, conversation | (written if back and back.mode != "propose" else set())
     answers = {} if called is None else called
@@ -192,6 +223,8 @@ def known_pages(
         given = Content(vars=site.vars_at_start(content), run=content.run)
         if (call := _json([site.callee.definition.name, given.vars])) not in answers:
             answers[call] = known_pages(site.callee, given, actor, answers)
-        also_pulled, also_written = answers[call]
-        pulled, written = pulled | also_pulled, written | also_written
-    return pulled, written if compiled.definition.take_turns and (not back or back.take_turns) else set()
+        also = answers[call]
+        pulled, written, named = pulled | also.pulled, written | also.written, named | also.named
+        templates = also.templates | templates
+    takes_turns = compiled.definition.take_turns and (not back or back.take_turns)
+    return KnownPages(pulled, written if takes_turns else set(), named, templates)

@@ -11,10 +11,9 @@ from django.utils import timezone
 
 from contexts.core.errors import ContextError
 from pipelines.definitions.compiler import Compiled
-from pipelines.models import Firing, Run, RunPage, Schedule
-from pipelines.runs.durable import is_outage
-from pipelines.runs.leases import leased_transaction
+from pipelines.models import Firing, Run, Schedule
 from pipelines.runs.starting import accept, insert_runs, pin_version, requested_run
+from pipelines.runs.transactions import is_outage, leased_transaction
 from pipelines.runs.waking import wake_workers
 from pipelines.schedules.marks import next_pages
 
@@ -123,7 +122,7 @@ def _queue_pages(firing: Firing, for_each: dict[str, Any], after: int) -> None:
     sample, compiled = draft_run(firing)
     pinned = {"version_id": sample.version_id, "called_versions": sample.called_versions}
     pages = next_pages(firing.schedule, for_each["prefix"], after, PAGES_PER_BATCH)
-    accepted, subjects = [], []
+    accepted = []
     for page in pages:
         if page.changed or not for_each["changed_only"]:
             run = _new_run(firing, page.key, for_page=page.id, for_page_version=page.version, **pinned)
@@ -131,11 +130,7 @@ def _queue_pages(firing: Firing, for_each: dict[str, Any], after: int) -> None:
                 accepted.append((run, accept(run, compiled)))
             except ContextError as error:
                 firing.status, firing.reason = Firing.Status.FAILED, f"No run could start for {page.key!r}: {error}"
-            else:
-                subjects.append(RunPage(run_id=run.pk, key=page.key))
     insert_runs(accepted)
-    # Its variables name the page, so the run counts as the page's before it has read anything.
-    RunPage.objects.bulk_create(subjects)
     firing.run_count += len(accepted)
     if len(pages) == PAGES_PER_BATCH:
         firing.queued_through = pages[-1].id

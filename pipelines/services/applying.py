@@ -18,12 +18,13 @@ from contexts.services.minibanks import save_minibank
 from contexts.services.pages import create_page
 from pipelines.definitions.compiler import Compiled
 from pipelines.definitions.files import dump_yaml
-from pipelines.models import LanguageModel, Schedule, StoredPipeline
+from pipelines.models import LanguageModel, Schedule, StoredPipeline, Webhook
 from pipelines.services.catalogue import StoredCatalogue
 from pipelines.services.documents import KINDS, Document
 from pipelines.services.models import MODEL_FIELDS, save_model
-from pipelines.services.pipelines import changing_definitions, check_callers, save_pipeline
+from pipelines.services.pipelines import changing_definitions, check_callers, check_definition, save_pipeline
 from pipelines.services.schedules import SCHEDULE_FIELDS, ScheduleFields, save_schedule, schedule_fields
+from pipelines.services.webhooks import WEBHOOK_FIELDS, WebhookFields, save_webhook
 
 Fields = dict[str, Any]
 
@@ -66,14 +67,19 @@ def apply_documents(documents: Iterable[Document], *, actor: Actor, dry_run: boo
                 with _naming(document):
                     store(document, actor)
                 applied.append(Applied(document, before, next(stored(document.name), None)))
+        # Only now, since pipelines may follow each other in a ring.
+        for document in by_kind["pipeline"].values():
+            with _naming(document):
+                check_definition(document.fields)
         check_callers(by_kind["pipeline"])
         transaction.set_rollback(dry_run)
     return applied
 
 
 def stored_documents() -> dict[str, list[Fields]]:
-    """Models, pipelines and schedules, in the form that `apply` reads."""
-    return {f"{kind}s": list(_KINDS[kind][0](None)) for kind in ("model", "pipeline", "schedule")}
+    """Models, pipelines and schedules, and webhooks if there are any, in the form that `apply` reads."""
+    stored = {f"{kind}s": list(_KINDS[kind][0](None)) for kind in ("model", "webhook", "pipeline", "schedule")}
+    return {kind: listed for kind, listed in stored.items() if listed or kind != "webhooks"}
 
 
 def _place(document: Document) -> str:
@@ -133,6 +139,14 @@ def _store_model(document: Document, actor: Actor) -> None:
         save_model(fields, row)
 
 
+def _webhooks(name: str | None) -> Iterator[Fields]:
+    return iter(_rows(Webhook, name).values(*WEBHOOK_FIELDS))
+
+
+def _store_webhook(document: Document, actor: Actor) -> None:
+    save_webhook(structs.asdict(convert(document.fields, WebhookFields)), _rows(Webhook, document.name).first())
+
+
 def _pages(key: str | None) -> Iterator[Fields]:
     return iter(Page.objects.live().filter(key=key).values("key"))  # type: ignore[arg-type]
 
@@ -180,6 +194,7 @@ def _store_schedule(document: Document, actor: Actor) -> None:
 
 _KINDS: dict[str, tuple[Callable[[str | None], Iterator[Fields]], Callable[[Document, Actor], object]]] = {
     "model": (_models, _store_model),
+    "webhook": (_webhooks, _store_webhook),
     "page": (_pages, _store_page),
     "minibank": (_minibanks, _store_minibank),
     "pipeline": (_pipelines, lambda document, actor: save_pipeline(document.fields, actor=actor, alone=False)),

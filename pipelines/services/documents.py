@@ -11,7 +11,7 @@ from contexts.core.limits import LIMITS, check_json, check_key
 from pipelines.definitions.files import load_documents
 
 # In the order that they depend on each other.
-KINDS = ("model", "page", "minibank", "pipeline", "schedule")
+KINDS = ("model", "webhook", "page", "minibank", "pipeline", "schedule")
 SUFFIXES = (".yaml", ".yml", ".json")
 
 

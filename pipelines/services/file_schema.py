@@ -16,6 +16,7 @@ from pipelines.services.applying import MiniBankFields
 from pipelines.services.documents import KINDS
 from pipelines.services.models import MODEL_FIELDS
 from pipelines.services.schedules import ScheduleFields
+from pipelines.services.webhooks import WebhookFields
 
 Schema = dict[str, Any]
 
@@ -33,7 +34,7 @@ def file_schema() -> Schema:
     place = "#/definitions/{name}"
     pipeline = Definition.model_json_schema(ref_template=place.replace("name", "model"))
     _, parts = msgspec.json.schema_components(
-        [LoreEntry, PageSettings, MiniBankFields, ScheduleFields], ref_template=place
+        [LoreEntry, PageSettings, MiniBankFields, ScheduleFields, WebhookFields], ref_template=place
     )
     parts |= pipeline.pop("$defs")
     parts["WindowSpec"]["properties"]["entries"]["items"] = _reference("LoreEntry")
@@ -41,6 +42,7 @@ def file_schema() -> Schema:
     parts["Action"]["allOf"] = [_when("use", name, _hook_schema(hook)) for name, hook in sorted(registry.items())]
     parts |= {
         "model": _model_schema(),
+        "webhook": parts.pop("WebhookFields"),
         "page": _page_schema(parts.pop("PageSettings")),
         "minibank": parts.pop("MiniBankFields"),
         "pipeline": pipeline,

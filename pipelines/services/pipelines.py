@@ -2,10 +2,11 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import msgspec
 from django.db import transaction
-from django.db.models import ProtectedError
+from django.db.models import ProtectedError, Q
 from django.db.models.expressions import RawSQL
 
 from contexts.access import Actor
@@ -14,7 +15,8 @@ from contexts.core.hits import quoted
 from contexts.core.limits import check_key
 from contexts.storage.connection import borrowed_connection, query
 from pipelines.definitions.compiler import Compiled
-from pipelines.models import PipelineVersion, StoredPipeline
+from pipelines.definitions.schema import InvalidDefinition
+from pipelines.models import PipelineVersion, StoredPipeline, Webhook
 from pipelines.services.catalogue import MODELS_STAMP_SQL, StoredCatalogue
 
 
@@ -42,7 +44,16 @@ def get_pipeline(name: str, *, actor: Actor) -> StoredPipeline:
 
 def check_definition(data: object) -> Compiled:
     """Raises `InvalidDefinition`, which lists every fault."""
-    return StoredCatalogue().compile(data)
+    compiled = StoredCatalogue().compile(data)
+    stored: dict[str, Any] = {"pipeline": StoredPipeline, "webhook": Webhook}
+    if missing := [
+        BadInput(f"there is no {one.kind} named {one.name!r}.", field=f"{one.at}.{one.kind}")
+        for one in compiled.follow_ups
+        if (one.kind, one.name) != ("pipeline", compiled.definition.name)
+        and not stored[one.kind].objects.filter(name=one.name).exists()
+    ]:
+        raise InvalidDefinition(missing)
+    return compiled
 
 
 def new_version(data: object, compiled: Compiled, actor: Actor, number: int = 0) -> PipelineVersion:
@@ -52,6 +63,8 @@ def new_version(data: object, compiled: Compiled, actor: Actor, number: int = 0)
         definition_json=msgspec.json.encode(data).decode(),
         model_names=sorted(compiled.models),
         called_names=sorted(compiled.calls),
+        followed_names=sorted(compiled.followed("pipeline")),
+        webhook_names=sorted(compiled.followed("webhook")),
         author=str(actor),
     )
 
@@ -71,7 +84,7 @@ def update_pipeline(name: str, data: object, *, actor: Actor, expected_version: 
 
 
 def save_pipeline(data: object, *, actor: Actor, alone: bool = True) -> StoredPipeline:
-    """Create the pipeline that a definition names, or update it. If not `alone`, end with `check_callers`."""
+    """Create or update the pipeline that it names. If not `alone`, end with `check_definition` and `check_callers`."""
     with changing_definitions():
         name = data.get("name") if isinstance(data, dict) else None
         exists = isinstance(name, str) and StoredPipeline.objects.filter(name=check_key(name, "name")).exists()
@@ -91,14 +104,14 @@ def delete_pipeline(name: str, *, actor: Actor) -> None:
 
 
 def _store(pipeline: StoredPipeline, data: object, actor: Actor, alone: bool = True) -> StoredPipeline:
-    compiled = check_definition(data)
+    compiled = check_definition(data) if alone else StoredCatalogue().compile(data)
     name = compiled.definition.name
     check_may_use(name, actor)
     if name != pipeline.name:
         if StoredPipeline.objects.filter(name=name).exists():
             raise Conflict(f"a pipeline named {name!r} already exists.", field="name")
         if pipeline.pk:
-            _check_uncalled(pipeline.name, "renamed", also=compiled.calls)
+            _check_uncalled(pipeline.name, "renamed", also=compiled.calls | compiled.followed("pipeline"))
     elif data == pipeline.current.definition:
         return pipeline
     version = new_version(data, compiled, actor, pipeline.current.number + 1 if pipeline.pk else 1)
@@ -126,6 +139,7 @@ def check_callers(changed: Collection[str]) -> None:
 
 
 def _check_uncalled(name: str, fate: str, also: set[str] | None = None) -> None:
-    callers = list(StoredPipeline.objects.filter(current__called_names__contains=[name]).values_list("name", flat=True))
+    uses = Q(current__called_names__contains=[name]) | Q(current__followed_names__contains=[name])
+    callers = list(StoredPipeline.objects.filter(uses).exclude(name=name).values_list("name", flat=True))
     if callers or name in (also or ()):
         raise Conflict(f"The pipeline {name!r} cannot be {fate} while others call it: {quoted(callers or [name])}.")

@@ -80,6 +80,8 @@ class _Rename:
             return [self._key(key) for key in keys] if self.old in keys else value
         if isinstance(spec, Definition) and name == "conversation":
             return self._key(value)
+        if name == "page_templates":
+            return {self._key(page): self._key(template) for page, template in value.items()}
         if name == "mini_bank":
             return {self.new if key == self.old else key: window for key, window in value.items()}
         if name.endswith("when") and isinstance(value, str):

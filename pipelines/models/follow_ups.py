@@ -1,0 +1,69 @@
+from django.db import models
+from django.db.models import Q
+from django.db.models.functions import Now
+
+from pipelines.models.runs import Run, new_run_id
+
+
+class Webhook(models.Model):
+    """An address that definitions may call by name. It holds the name of a secret's variable, never the secret."""
+
+    name = models.CharField(max_length=200, unique=True, help_text="What pipelines call it.")
+    url = models.CharField("URL", max_length=2048, help_text="Used exactly as written. Redirects are not followed.")
+    secret_env = models.CharField(
+        "secret variable",
+        max_length=200,
+        help_text="The name of the environment variable that holds the signing secret. It must start TPIPE_SECRET_.",
+    )
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Delivery(models.Model):
+    """One message to a webhook. Its id and body are the same at every attempt."""
+
+    class Status(models.TextChoices):
+        PENDING = "pending"
+        DELIVERED = "delivered"
+        FAILED = "failed"
+
+    id = models.UUIDField(primary_key=True, default=new_run_id, editable=False)
+    webhook = models.ForeignKey(Webhook, models.CASCADE, related_name="deliveries", db_index=False)
+    run = models.ForeignKey(Run, models.CASCADE, related_name="deliveries")
+    body = models.TextField()
+    status = models.CharField(max_length=20, choices=Status, default=Status.PENDING)
+    attempts = models.IntegerField(default=0)
+    # While an attempt is under way, this is when another worker may take over.
+    due_at = models.DateTimeField(db_default=Now())
+    result = models.TextField(blank=True)
+    created_at = models.DateTimeField(db_default=Now())
+
+    class Meta:
+        verbose_name_plural = "deliveries"
+        default_permissions = ()
+        indexes = (
+            models.Index(fields=["webhook", "id"], name="delivery_by_webhook"),
+            models.Index(fields=["webhook", "due_at"], condition=Q(status="pending"), name="delivery_queue"),
+        )
+
+    def __str__(self) -> str:
+        return f"delivery {self.pk}"
+
+
+class FollowUp(models.Model):
+    """What came of one line of `on_success` or `on_failure`: a run, a delivery, or the reason that there is neither."""
+
+    run = models.ForeignKey(Run, models.CASCADE, related_name="follow_ups")
+    kind = models.CharField(max_length=20)
+    name = models.CharField(max_length=200)
+    # The id of the run or the delivery.
+    started = models.UUIDField(null=True)
+    error = models.TextField(blank=True)
+
+    class Meta:
+        ordering = ("id",)
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.name}"

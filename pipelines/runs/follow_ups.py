@@ -1,0 +1,93 @@
+"""Starting a run's follow-ups, inside the transaction that ends it."""
+
+import dataclasses
+import functools
+import logging
+import uuid
+
+import msgspec
+from django.db import transaction
+
+from contexts.access import Actor
+from contexts.core.errors import BadInput, ContextError
+from contexts.core.limits import make_storable
+from pipelines.definitions.binding import filled
+from pipelines.definitions.compiler import Compiler
+from pipelines.definitions.follow_ups import Sequel, compile_follow_ups
+from pipelines.definitions.schema import parse_definition
+from pipelines.engine import Content
+from pipelines.engine.step import text_of
+from pipelines.models import Delivery, FollowUp, Run, RunPage
+from pipelines.models.runs import MAX_CHAIN
+from pipelines.runs.starting import run_info, start_run
+from pipelines.runs.transactions import is_outage
+from pipelines.services.catalogue import StoredCatalogue
+from pipelines.services.webhooks import get_webhook
+
+log = logging.getLogger(__name__)
+
+
+def start_follow_ups(run_id: uuid.UUID) -> None:
+    """One that cannot start is recorded with the reason. It changes nothing for the run, or for the others."""
+    run = Run.objects.select_related("version").get(pk=run_id)
+    ending = "on_success" if run.status == Run.Status.SUCCEEDED else "on_failure"
+    sequels = [sequel for sequel in _sequels(run.version.definition_json) if sequel.ending == ending]
+    # The runs that this one starts share what is left of its allowance, so a chain is bounded however it branches.
+    chain_left = run.chain_left // max(sum(sequel.kind == "pipeline" for sequel in sequels), 1) - 1
+    content = Content(run.output or "", vars=run.vars, run=dataclasses.replace(run_info(run), error=run.error))
+    content.settled_input = run.input
+    for sequel in sequels:
+        record = FollowUp(run=run, kind=sequel.kind, name=sequel.name)
+        try:
+            with transaction.atomic():
+                if sequel.when and not sequel.when.value(content):
+                    continue
+                is_webhook = sequel.kind == "webhook"
+                record.started = (_post(run, sequel) if is_webhook else _start(run, sequel, content, chain_left)).pk
+        except Exception as error:
+            if is_outage(error):
+                raise
+            if not isinstance(error, ContextError):
+                log.exception("A follow-up of run %s failed unexpectedly", run.pk)
+            record.error = make_storable(str(error))
+        record.save()
+
+
+@functools.lru_cache(maxsize=256)
+def _sequels(definition_json: str) -> list[Sequel]:
+    """Without the steps, since a run that failed because they no longer compile must still be followed up."""
+    return compile_follow_ups(Compiler(parse_definition(msgspec.json.decode(definition_json)), StoredCatalogue()))
+
+
+def _start(run: Run, sequel: Sequel, content: Content, chain_left: int) -> Run:
+    if chain_left < 0:
+        raise BadInput(f"The chain has used its share of the {MAX_CHAIN} runs that may follow from one.")
+    kind, _, name = run.started_by.partition(" ")
+    following = start_run(
+        sequel.name,
+        make_storable(text_of(sequel.input, content)),
+        run.vars | filled(sequel.vars, content),
+        actor=Actor(kind, name, run.actor.prefixes),  # type: ignore[arg-type]
+        priority=run.priority,
+        due_at=run.due_at,
+        chain_left=chain_left,
+    )
+    # It carries this run's text, so a purge of any of this run's pages must find it, even after this run is pruned.
+    inherited = [RunPage(run=following, key=page.key, uid=page.uid) for page in run.pages.all()]
+    RunPage.objects.bulk_create(inherited, ignore_conflicts=True)
+    return following
+
+
+def _post(run: Run, sequel: Sequel) -> Delivery:
+    data = {
+        "id": run.pk,
+        "pipeline": run.pipeline_name,
+        "status": run.status,
+        "input": run.input,
+        "vars": run.vars,
+        "output": run.output,
+        "error": run.error or None,
+        "usage": run.usage,
+    }
+    body = msgspec.json.encode({"type": f"run.{run.status}", "timestamp": run.finished_at, "data": data})
+    return Delivery.objects.create(webhook=get_webhook(sequel.name), run=run, body=body.decode())

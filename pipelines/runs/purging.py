@@ -1,0 +1,72 @@
+"""Erasing the runs that touched a page which is being purged."""
+
+import uuid
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from django.db import models
+from django.db.models import Q
+
+from contexts.models import Page
+from contexts.services.purging import Trail, remove_proposals
+from contexts.storage.connection import query
+from pipelines.models import Firing, Run, RunPage
+from pipelines.runs.ending import CHANNEL
+from pipelines.runs.transactions import leased_transaction
+from pipelines.runs.waking import wake_workers
+
+PURGED = "A page that this run used has been purged, and the run's text with it."
+
+_IDS = "%(runs)s::uuid[]"
+_LOCK = f"SELECT FROM pipelines_run WHERE id = ANY({_IDS}) ORDER BY id FOR UPDATE"
+_ERASE = f"""
+    WITH erased AS (
+        UPDATE pipelines_run SET purged = true, input = '', vars_json = '{{}}', history_json = '[]', output = NULL,
+            answering_json = '{{}}',
+            error = %(error)s, writes_json = '[]', idempotency_key = '', request_hash = '', page_prefixes = '[]',
+            for_page = NULL, for_page_version = NULL, parked = false, lease_until = NULL,
+            status = CASE WHEN finished_at IS NULL THEN 'cancelled' ELSE status END,
+            finished_at = coalesce(finished_at, statement_timestamp())
+        WHERE id = ANY({_IDS}) RETURNING id, finished_at
+    )
+    SELECT pg_notify('{CHANNEL}', id::text) FROM erased WHERE finished_at = statement_timestamp()
+"""
+
+
+def erase_runs_of_page(trail: Trail, **signal: Any) -> bool:
+    """Gives whether there were any."""
+    used = Q(key=trail.key)
+    for former in trail.former_keys:
+        used |= Q(key=former.key) & (Q(uid__in=trail.uids) | Q(uid="", run__created_at__lte=former.until))
+    for key in trail.keys:
+        Firing.objects.filter(reason__contains=f"for {key!r}:").update(reason="No run could start for a purged page.")
+    runs = {*trail.writing_runs, *RunPage.objects.filter(used).values_list("run_id", flat=True)}
+    found = bool(runs)
+    # Erasing waits for a run that is just ending, and so for the follow-ups that it starts.
+    while runs:
+        erase_runs(runs)
+        runs = set(RunPage.objects.filter(used).values_list("run_id", flat=True))
+    return found
+
+
+def erase_if_purged(run_id: uuid.UUID, read: Mapping[str, str]) -> bool:
+    """For pages, by key and uid, that a run read before it had recorded their keys: a purge may have come between."""
+    for key, uid in read.items():
+        if not (Page.objects.live().filter(key=key, uid=uid).exists() or Page.objects.filter(uid=uid).exists()):
+            with leased_transaction():
+                erase_runs([run_id])
+            return True
+    return False
+
+
+def erase_runs(run_ids: Collection[uuid.UUID]) -> None:
+    """Cancel those that are unfinished, and leave each only its pipeline, starter, status, times and usage."""
+    runs = {"runs": list(run_ids)}
+    query(_LOCK, runs)
+    if query(_ERASE, runs | {"error": PURGED}):
+        wake_workers()
+    for relation in Run._meta.get_fields(include_hidden=True):
+        if isinstance(relation, models.ManyToOneRel) and relation.on_delete is models.CASCADE:
+            table, column = relation.field.model._meta.db_table, relation.field.column
+            query(f"DELETE FROM {table} WHERE {column} = ANY({_IDS})", runs)
+    remove_proposals(Q(author_kind="run", author_name__in=map(str, run_ids)))
