@@ -59,7 +59,7 @@ class BankView(ProtocolView):
             return sorted(database.keys(""))
         page, _, last = key.rpartition("/")
         # A look-up always has parameters. Without any, `a/query` may be the key of a page.
-        if page and last in _LOOKUPS and (self.request.query_params or not database.storage_mode(key)):
+        if page and last in _LOOKUPS and (self.request.query_params or key not in database.keys(key)):
             return _LOOKUPS[last](pages.selectable_entries(page, actor=self.actor), query)
         return pages.read_window(key, actor=self.actor)
 

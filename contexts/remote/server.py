@@ -126,12 +126,10 @@ class Server:
         holder, deadline = new_id(), time.monotonic() + LEASE_WAIT_SECONDS
         copies = Copies(self._cache, _allowed(reading))
         request = wire.LeaseRequest(holder=holder, pages=_allowed(keys), read=copies.versions)
-        answer = self._connection.ask("sync/lease/", wire.LeaseAnswer, request)
         try:
-            while not answer.granted:
+            while not (answer := self._connection.ask("sync/lease/", wire.LeaseAnswer, request)).granted:
                 if time.monotonic() > deadline:
                     raise Conflict(f"{NOTHING_WRITTEN}: other editors kept the page for {LEASE_WAIT_SECONDS} seconds.")
-                answer = self._connection.ask("sync/lease/", wire.LeaseAnswer, request)
             yield holder, copies.updated(answer.pages)
         except BaseException:
             # If this fails too, the lease runs out by itself.
