@@ -15,6 +15,7 @@ from pipelines.engine.execution import Frame
 from pipelines.engine.model import Finish, Message, Model, ModelError, ModelRequest, Usage
 from pipelines.engine.records import Attempt, StepRecord
 from pipelines.engine.structured import check_answer
+from pipelines.observing import ModelCall, observed
 
 MAX_ATTEMPTS = 4
 MAX_REASKS = 2
@@ -77,28 +78,35 @@ class Call:
                 self._frame.sleep(pause)
 
     def _attempt(self, model: Model, request: ModelRequest) -> str:
-        frame, host, path = self._frame, self._frame.execution.host, self._record.path
-        parts: list[str] = []
-        finish: Finish | None = None
-        usage: Usage | None = None
+        frame, call = self._frame, ModelCall(model, request)
         self._text = ""
-        with host.calling(model, frame.sleep), self._affording(model, request):
-            host.on_text(path, None)
-            try:
-                timeout = max(min(frame.seconds_left, SILENCE_SECONDS), 0.001)
-                with closing(_chunks(model, request, timeout)) as chunks:
-                    for chunk in chunks:
-                        finish, usage = chunk.finish or finish, chunk.usage or usage
-                        if chunk.text:
-                            parts.append(chunk.text)
-                            host.on_text(path, chunk.text)
-                        frame.check()
-            finally:
-                self._text = joined(parts)
-                if usage or parts or finish:
-                    count = model.count_tokens
-                    usage = usage or Usage(count(request.text), count(self._text), estimated=True)
-                    frame.execution.spend(self._record, structs.replace(usage, cost=model.prices.cost(usage)))
+        with frame.execution.host.calling(model, frame.sleep), self._affording(model, request), observed(call):
+            self._listen(call)
+            self._check_finish(call.finish)
+        return self._text
+
+    def _listen(self, call: ModelCall) -> None:
+        frame, host, path, model = self._frame, self._frame.execution.host, self._record.path, call.model
+        parts: list[str] = []
+        host.on_text(path, None)
+        try:
+            timeout = max(min(frame.seconds_left, SILENCE_SECONDS), 0.001)
+            with closing(_chunks(model, call.request, timeout)) as chunks:
+                for chunk in chunks:
+                    call.finish, call.usage = chunk.finish or call.finish, chunk.usage or call.usage
+                    if chunk.text:
+                        parts.append(chunk.text)
+                        host.on_text(path, chunk.text)
+                    frame.check()
+        finally:
+            self._text = call.text = joined(parts)
+            if call.usage or parts or call.finish:
+                count = model.count_tokens
+                usage = call.usage or Usage(count(call.request.text), count(call.text), estimated=True)
+                call.usage = structs.replace(usage, cost=model.prices.cost(usage))
+                frame.execution.spend(self._record, call.usage)
+
+    def _check_finish(self, finish: Finish | None) -> None:
         if finish is None:
             raise ModelError("its answer broke off before the end", transient=True)
         if finish == "filtered":
@@ -108,7 +116,6 @@ class Call:
                 raise ModelError("its answer was cut off at the token limit (max_tokens)")
             self._trace.notes.append("The answer was cut off at the token limit.")
             self._trace.cut_off = True
-        return self._text
 
     def _affording(self, model: Model, request: ModelRequest) -> AbstractContextManager[None]:
         self._frame.check_before_starting()

@@ -20,6 +20,7 @@ from pipelines.engine.hooks import awaiting
 from pipelines.engine.host import Host
 from pipelines.engine.model import Usage
 from pipelines.engine.records import Outcome, StepRecord, Trace, Write
+from pipelines.observing import observed
 
 if TYPE_CHECKING:
     from pipelines.engine.step_run import StepRun
@@ -181,13 +182,27 @@ def checkpointed(
     frame.check_before_starting()
     host.begin_step(path, visit)
     record = StepRecord(path, visit, kind, Trace(datetime.now(UTC)))
+    with observed(record):
+        failure = _fill(frame, record, work, watched)
+    host.checkpoint(record)
+    execution.records.append(record)
+    if failure:
+        raise failure
+    assert record.outcome is not None
+    return record.outcome, record
+
+
+def _fill(
+    frame: Frame, record: StepRecord, work: Callable[[StepRecord], Outcome], watched: bool
+) -> PipelineError | None:
+    """Put the work's outcome in the record, or its failure, which is also returned."""
     started = time.perf_counter()
     failure = None
     try:
-        if visit > frame.loop_limit:
+        if record.visit > frame.loop_limit:
             raise PipelineError(f"it would run more than {frame.loop_limit} times, which is the loop limit")
         outcome = watch(frame, lambda: work(record)) if watched else work(record)
-        host.check_outcome(outcome)
+        frame.execution.host.check_outcome(outcome)
         record.outcome = outcome
     except PipelineError as error:
         failure = error
@@ -197,14 +212,9 @@ def checkpointed(
     record.trace.seconds = time.perf_counter() - started
     if failure:
         record.trace.dead_end = not failure.step and not isinstance(failure, LimitReached | Aborted)
-        failure.step = failure.step or path
+        failure.step = failure.step or record.path
         record.trace.error = str(failure)
-    host.checkpoint(record)
-    execution.records.append(record)
-    if failure:
-        raise failure
-    assert record.outcome is not None
-    return record.outcome, record
+    return failure
 
 
 def watch(frame: Frame, work: Callable[[], Outcome]) -> Outcome:
