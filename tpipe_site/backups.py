@@ -20,7 +20,13 @@ ARCHIVE_MARK = b"PGDMP"
 TRANSIENT_TABLES = ("django_session", "pipelines_runtext", "pipelines_worker")
 ROLE_TABLES = ("auth_permission", "auth_group", "auth_group_permissions")
 # Migrations and idle processes fill these, so their rows are nobody's work.
-HOUSEKEEPING_TABLES = {"django_migrations", "django_content_type", *ROLE_TABLES, *TRANSIENT_TABLES}
+HOUSEKEEPING_TABLES = {
+    "django_migrations",
+    "django_content_type",
+    "tpipe_site_metrictotal",
+    *ROLE_TABLES,
+    *TRANSIENT_TABLES,
+}
 BEFORE_RESTORE = b"BEGIN; SET client_min_messages = error; DROP SCHEMA public CASCADE; CREATE SCHEMA public;\n"
 # New ids keep a live process from trusting what it cached of the pages that were replaced.
 # Runs' records of them change alike, or a run resumed from the backup would find that its pages had been deleted.

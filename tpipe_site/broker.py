@@ -55,6 +55,7 @@ def _pool() -> ConnectionPool:
         configure=_skip_disk_waits,
         min_size=1,
         max_size=3,
+        max_idle=15,
         timeout=3,
         reconnect_timeout=3,
         num_workers=1,

@@ -1,18 +1,33 @@
-"""The `tpipe` command, which is also `manage.py`."""
+"""The `tpipe` command, which is also `manage.py`. Its imports are late, so that `up` stays free of Django."""
 
 import sys
-
-from django.core.exceptions import ImproperlyConfigured
-from django.core.management import execute_from_command_line
-from django.db import OperationalError
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from tpipe_site.errors import SetupError
 
 
 def main() -> None:
+    with telling_setup_errors():
+        if sys.argv[1:2] == ["up"]:
+            from tpipe_site.launcher import up
+
+            up.main(sys.argv[2:])
+        else:
+            from django.core.management import execute_from_command_line
+
+            execute_from_command_line()
+
+
+@contextmanager
+def telling_setup_errors() -> Iterator[None]:
+    """End with one line for a fault in the set-up, unless `--traceback` was given."""
     try:
-        execute_from_command_line()
-    except (SetupError, ImproperlyConfigured, OperationalError) as error:
-        if "--traceback" in sys.argv:
+        yield
+    except Exception as error:
+        from django.core.exceptions import ImproperlyConfigured
+        from django.db import OperationalError
+
+        if "--traceback" in sys.argv or not isinstance(error, SetupError | ImproperlyConfigured | OperationalError):
             raise
         sys.exit(f"Error: {error}")

@@ -21,7 +21,14 @@ def find_home() -> Path:
 
 def make_home(home: Path) -> None:
     # Root's database runs as another user, who may have to reach binaries installed here.
-    home.mkdir(mode=0o711 if os.geteuid() == 0 else 0o700, parents=True, exist_ok=True)
+    try:
+        home.mkdir(mode=0o711 if os.geteuid() == 0 else 0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise _unusable(home, error) from None
+
+
+def _unusable(home: Path, error: OSError) -> SetupError:
+    return SetupError(f"Cannot use the state folder {home}: {error.strerror}. Set TPIPE_HOME to another.")
 
 
 def read_secret_key(home: Path) -> str:
@@ -37,7 +44,7 @@ def read_secret_key(home: Path) -> str:
                 os.link(draft.name, path)
         return path.read_text().strip()
     except OSError as error:
-        raise SetupError(f"Cannot use the state folder {home}: {error.strerror}. Set TPIPE_HOME to another.") from None
+        raise _unusable(home, error) from None
 
 
 class FileLock:

@@ -31,6 +31,7 @@ class ApiKey(models.Model):
         READ = "read", "Read pages, history and proposals"
         WRITE = "write", "Change pages, and decide proposals"
         RUN = "run", "Start runs, and read them"
+        METRICS = "metrics", "Read the Prometheus metrics"
         ADMIN = "admin", "Everything, including models, definitions and prompts"
 
     name = models.CharField(max_length=200, unique=True, help_text="Shown in history and on runs. It is permanent.")
@@ -88,3 +89,19 @@ class Tally(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+
+class MetricTotal(models.Model):
+    """One Prometheus sample, summed over every process that has ever run. It outlives the runs that it counts."""
+
+    family = models.TextField()
+    sample = models.TextField()
+    labels = models.JSONField()
+    value = models.FloatField()
+
+    class Meta:
+        default_permissions = ()
+        constraints = (models.UniqueConstraint(fields=["sample", "labels"], name="one_total_per_sample"),)
+
+    def __str__(self) -> str:
+        return self.sample

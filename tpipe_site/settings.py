@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import asdict
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +10,11 @@ from celery.schedules import crontab
 from django.templatetags.static import static
 
 from contexts.core.limits import LIMITS
-from tpipe_site.environment import read_choice, read_database, read_limits, read_list, read_number, read_switch
+from tpipe_site.environment import read_database, read_limits, read_list, read_number, read_switch
+from tpipe_site.errors import SetupError
 from tpipe_site.home import find_home, read_secret_key
+from tpipe_site.launcher.supervisor import DRAIN_SECONDS
+from tpipe_site.logs import read_logging
 from tpipe_site.postgres import cluster
 
 _package = Path(__file__).resolve().parent
@@ -21,7 +25,7 @@ TPIPE_HOME = find_home()
 TPIPE_EXAMPLES = _assets / "examples"
 TPIPE_LEASE_SECONDS = read_number("TPIPE_LEASE_SECONDS", float, 30)
 TPIPE_WORKER_SLOTS = read_number("TPIPE_WORKER_SLOTS", int, 64)
-TPIPE_DRAIN_SECONDS = read_number("TPIPE_DRAIN_SECONDS", float, 25)
+TPIPE_DRAIN_SECONDS = read_number("TPIPE_DRAIN_SECONDS", float, DRAIN_SECONDS)
 TPIPE_WEBHOOK_SECONDS = read_number("TPIPE_WEBHOOK_SECONDS", float, 15)
 TPIPE_RUN_RETENTION_DAYS = read_number("TPIPE_RUN_RETENTION_DAYS", float, 30)
 TPIPE_HISTORY_RETENTION_DAYS = read_number("TPIPE_HISTORY_RETENTION_DAYS", float, None)
@@ -88,7 +92,7 @@ DATABASES = {
             "pool": {
                 "min_size": 1,
                 "max_size": read_number("TPIPE_DATABASE_CONNECTIONS", int, 12),
-                "max_idle": 60,
+                "max_idle": 15,
                 # The pool's retries slow down without bound; giving up lets the next request try at once.
                 "reconnect_timeout": 3,
             },
@@ -196,19 +200,10 @@ REST_FRAMEWORK: dict[str, Any] = {
     "NUM_PROXIES": TPIPE_PROXIES,
 }
 
-LOGGING: dict[str, Any] = {
-    "version": 1,
-    "disable_existing_loggers": False,
-    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
-    "filters": {"not_probes": {"()": "tpipe_site.logs.SkipHealthProbes"}},
-    "handlers": {"console": {"class": "logging.StreamHandler", "formatter": "plain"}},
-    "root": {
-        "handlers": ["console"],
-        "level": read_choice("TPIPE_LOG_LEVEL", ("DEBUG", "INFO", "WARNING", "ERROR"), "WARNING"),
-    },
-    "loggers": {
-        "django": {"handlers": [], "level": "NOTSET"},
-        # A client's mistake is told to the client.
-        "django.request": {"level": "ERROR", "filters": ["not_probes"]},
-    },
-}
+# Monitoring
+
+LOGGING = read_logging()
+TPIPE_TRACING = read_switch("TPIPE_TRACING")
+TPIPE_TRACE_TEXT = read_switch("TPIPE_TRACE_TEXT")
+if TPIPE_TRACING and not find_spec("opentelemetry"):
+    raise SetupError("TPIPE_TRACING needs OpenTelemetry. Install it with: pip install 'tpipe-site[tracing]'")

@@ -3,6 +3,7 @@ from django.urls import include, path
 from django.views.generic import RedirectView
 
 from tpipe_site.health import healthz
+from tpipe_site.telemetry.scraping import MetricsView
 
 urlpatterns = [
     path("", RedirectView.as_view(pattern_name="admin:index")),
@@ -11,4 +12,5 @@ urlpatterns = [
     path("v1/", include("pipelines.chat.urls")),
     path("context/", include("contexts.memory_protocol.urls")),
     path("healthz", healthz),
+    path("metrics", MetricsView.as_view()),
 ]

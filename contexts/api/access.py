@@ -12,7 +12,7 @@ from rest_framework.request import Request
 from contexts.access import Actor
 from contexts.core.errors import Forbidden
 
-Scope = Literal["read", "write", "run", "admin"]
+Scope = Literal["read", "write", "run", "metrics", "admin"]
 
 
 @dataclass(frozen=True)

@@ -1,19 +1,28 @@
 """The one way that a run ends, whoever ends it."""
 
+import logging
 import uuid
 from collections.abc import Iterable
+from functools import partial
 
 import msgspec
+from django.db import transaction
+from django.dispatch import Signal
 
 from contexts.core.writeback import WriteResult
 from contexts.storage.connection import query
 from pipelines.engine.model import Usage
 from pipelines.models import Run
+from pipelines.observing import current_run
 from pipelines.runs.follow_ups import start_follow_ups
 from pipelines.runs.queue import FRONT_OF_LINE
 from pipelines.runs.transactions import leased_transaction
 
+log = logging.getLogger(__name__)
+
 CHANNEL = "tpipe_runs"
+# Sent by the process that ended the run, once that is committed.
+run_ended = Signal()
 
 # A checkpoint or an ending sets the totals rather than adding to them, so that repeating it is harmless.
 SET_USAGE = """
@@ -82,4 +91,14 @@ def end_run(
         with leased_transaction():
             if ended := query(_END, outcome | {"follow_ups_seen_to": True}):
                 start_follow_ups(run_id)
+    for _, pipeline, seconds in ended:
+        transaction.on_commit(partial(_announce, str(run_id), pipeline, str(status), seconds, writes))
     return bool(ended)
+
+
+def _announce(run_id: str, pipeline: str, status: str, seconds: float | None, writes: list[WriteResult]) -> None:
+    if (here := current_run.get()) and here.id == run_id:
+        here.status = status
+    # The error is left out, since it may quote users' text.
+    log.info("The run %s", status, extra={"run_id": run_id, "pipeline": pipeline, "seconds": seconds})
+    run_ended.send_robust(Run, run_id=run_id, pipeline=pipeline, status=status, seconds=seconds, writes=writes)

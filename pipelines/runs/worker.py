@@ -32,6 +32,9 @@ log = logging.getLogger(__name__)
 
 # How often a worker looks unasked. This covers a wake-up that was lost, or that went to a worker with no room.
 POLL_SECONDS = 0.25
+# With nothing to do for a while, it looks less often.
+IDLE_POLL_SECONDS = 2.0
+IDLE_AFTER_SECONDS = 10
 # While runs are under way, the heartbeat is also how a worker learns that one was cancelled.
 BUSY_BEAT_SECONDS = 1.0
 # Scheduled runs that have yet to reach a model. Any more would only take the processor from live runs.
@@ -98,6 +101,7 @@ class Worker:
                 self._threads[job].start()
 
     def _dispatch(self) -> None:
+        busy_at = time.monotonic()
         while not self._draining.is_set():
             self._look.clear()
             try:
@@ -107,7 +111,9 @@ class Worker:
                 log.warning("Could not claim a run: %s", error)
                 time.sleep(POLL_SECONDS)
             connection.close()
-            self._look.wait(POLL_SECONDS)
+            is_idle = time.monotonic() - busy_at > IDLE_AFTER_SECONDS
+            if self._look.wait(IDLE_POLL_SECONDS if is_idle else POLL_SECONDS) or self._hosts:
+                busy_at = time.monotonic()
         del self._threads["dispatch"]
 
     def _start_one(self) -> bool:

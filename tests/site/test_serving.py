@@ -89,7 +89,7 @@ def test_health_answers_while_two_hundred_requests_hold_threads(site):
             client.close()
 
 
-@pytest.mark.parametrize("part", ["web", "worker", "beat", "postgres"])
+@pytest.mark.parametrize("part", ["web", "worker", "postgres"])
 def test_a_part_that_is_killed_comes_back(site, ask, part):
     old = psutil.Process(site.pid(part))
     family = old.children(recursive=True)

@@ -159,7 +159,7 @@ class Stack:
         return re.findall(r"Password: +(\S+)", self.logs)[-1]
 
     def pid(self, part):
-        """Of `postgres`, or of the supervisor's `web`, `worker` or `beat`. None while there is none."""
+        """Of `postgres`, or of the supervisor's `web` or `worker`. None while there is none."""
         if part == "postgres":
             return self.cluster.pid
         for child in self.supervisor.children():
@@ -173,6 +173,9 @@ class Stack:
         found = set()
         with suppress(psutil.NoSuchProcess):
             found.update([psutil.Process(pid)] if (pid := self.cluster.pid) else [])
+        # The server's watcher outlives the process that started it.
+        watching = [cluster.__name__, str(self.home)]
+        found.update(each for each in psutil.process_iter(["cmdline"]) if (each.info["cmdline"] or [])[-2:] == watching)
         for process in filter(is_running, [*self._started, *found]):
             with suppress(psutil.NoSuchProcess):
                 found.update([process, *process.children(recursive=True)])

@@ -37,6 +37,7 @@ max_wal_size = 2GB
 random_page_cost = 1.1
 work_mem = 16MB
 log_checkpoints = off
+max_logical_replication_workers = 0
 # A failed statement may quote users' text.
 log_min_error_statement = panic
 """
@@ -64,14 +65,19 @@ class Cluster:
         make_home(self.home)
         with FileLock(self.home / "postgres-start.lock") as starting:
             starting.acquire()
-            if self._membership is None:
-                membership = FileLock(self.home / "postgres-users.lock")
-                membership.acquire(shared=True)
-                self._membership = membership
-                atexit.register(self.leave)
+            self.join()
             if not self.data.exists():
                 self._create()
             self._start()
+
+    def join(self) -> None:
+        """Keep the server up, once anyone has started it, until this process leaves."""
+        if self._membership is None:
+            make_home(self.home)
+            membership = FileLock(self.home / "postgres-users.lock")
+            membership.acquire(shared=True)
+            self._membership = membership
+            atexit.register(self.leave)
 
     def leave(self) -> None:
         if self._membership:

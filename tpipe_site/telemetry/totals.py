@@ -1,0 +1,92 @@
+"""Counters that every process adds to: each counts in memory, and now and then adds what is new to a table."""
+
+import atexit
+import logging
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+
+import msgspec
+from django.db import Error as DatabaseError
+from prometheus_client import CollectorRegistry, Metric
+
+from contexts.storage.connection import borrowed_connection, query
+from tpipe_site.models import MetricTotal
+
+log = logging.getLogger(__name__)
+
+FLUSH_SECONDS = 2
+
+# In order, so that two processes never wait for each other's rows.
+_ADD = """
+    INSERT INTO tpipe_site_metrictotal AS total (family, sample, labels, value)
+    SELECT * FROM json_to_recordset(%(added)s::json) AS added(family text, sample text, labels jsonb, value float8)
+    ORDER BY sample, labels
+    ON CONFLICT (sample, labels) DO UPDATE SET value = total.value + excluded.value
+"""
+
+
+class Totals:
+    def __init__(self, registry: CollectorRegistry) -> None:
+        self._registry = registry
+        self._flushed: dict[tuple[str, ...], float] = {}
+        self._flushing = threading.Lock()
+        self._starting = threading.Lock()
+        self._changed = threading.Event()
+        self._thread: threading.Thread | None = None
+
+    def flush_soon(self) -> None:
+        if self._changed.is_set():
+            return
+        self._changed.set()
+        with self._starting:
+            if self._thread is None:
+                self._thread = threading.Thread(target=self._keep_flushing, name="metrics", daemon=True)
+                self._thread.start()
+                # Only now, so that it runs before the embedded database is let go.
+                atexit.register(self._flush_or_warn)
+
+    def flush(self) -> None:
+        with self._flushing:
+            added, counted = [], {}
+            for family in self._registry.collect():
+                for name, labels, value, *_ in family.samples:
+                    key = (name, *labels.values())
+                    if not name.endswith("_created") and value != self._flushed.get(key):
+                        counted[key] = value
+                        gain = value - self._flushed.get(key, 0)
+                        added.append({"family": family.name, "sample": name, "labels": labels, "value": gain})
+            if added:
+                with borrowed_connection():
+                    query(_ADD, {"added": msgspec.json.encode(added).decode()})
+                self._flushed |= counted
+
+    def collect(self) -> Iterator[Metric]:
+        """The sums over all processes, past and present."""
+        stored = defaultdict(list)
+        for family, *sample in MetricTotal.objects.values_list("family", "sample", "labels", "value"):
+            stored[family].append(sample)
+        for own in self._registry.collect():
+            metric = Metric(own.name, own.documentation, own.type)
+            for name, labels, value in sorted(stored[own.name], key=lambda sample: _place(*sample[:2])):
+                metric.add_sample(name, labels, value)
+            yield metric
+
+    def _keep_flushing(self) -> None:
+        while self._changed.wait():
+            time.sleep(FLUSH_SECONDS)
+            self._changed.clear()
+            self._flush_or_warn()
+
+    def _flush_or_warn(self) -> None:
+        try:
+            self.flush()
+        except DatabaseError as error:
+            log.warning("Could not store metrics: %s", error)
+            self._changed.set()
+
+
+def _place(name: str, labels: dict[str, str]) -> tuple[list[tuple[str, str]], str, float]:
+    """Prometheus wants a histogram's samples together, with its buckets rising."""
+    return sorted(pair for pair in labels.items() if pair[0] != "le"), name, float(labels.get("le", 0))
