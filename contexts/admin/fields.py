@@ -104,7 +104,7 @@ class EditForm(forms.Form):
             field = self.fields[name]
             if isinstance(field, Line | Text):
                 typed[name] = field.restore(value, originals.get(name, ""))
-            elif value not in (None, "") or isinstance(field, Inherited | InheritedNumber):
+            elif value not in (None, "") or isinstance(field, Inherited | InheritedNumber | Clearable):
                 typed[name] = value
         typed.pop("opened", None)
         return typed
@@ -128,6 +128,10 @@ class Inherited(forms.NullBooleanField):
             ("true", "Yes"),
             ("false", "No"),
         ]
+
+
+class Clearable(forms.FloatField):
+    """A number for which blank means none."""
 
 
 class InheritedNumber(forms.IntegerField):

@@ -10,7 +10,7 @@ from django.shortcuts import redirect
 from msgspec import structs
 
 from contexts.admin.base import actor_of, errors_on, require, show
-from contexts.admin.fields import EditForm, Line, Switch, Text
+from contexts.admin.fields import Clearable, EditForm, Line, Switch, Text
 from contexts.admin.frame import (
     KINDS,
     SUGGESTIONS,
@@ -54,6 +54,12 @@ class SettingsForm(NewPageForm, EditForm):
         help_text="Used by an FAQ's search to match forms of a word, such as “refund” and “refunded”.",
     )
     review_writes = Switch("Review what runs write", "Their changes wait as proposals until you accept them.")
+    expire_after_days = Clearable(
+        label="Expire after idle days",
+        required=False,
+        help_text="It then goes to the bin, unless someone has written it or a run has read it. Blank for never.",
+    )
+    is_template = Switch("This is a template", "It never expires itself. Its clones do.")
     storage_mode = forms.ChoiceField(label="Storage", choices=Page.StorageMode.choices, required=False)
 
 

@@ -3,10 +3,23 @@
 from django.contrib import admin
 from django.urls import URLPattern
 
-from contexts.admin import bulk, entries, entry_table, history, items, minibanks, pages, proposals, testing, transfer
+from contexts.admin import (
+    bulk,
+    entries,
+    entry_table,
+    history,
+    items,
+    minibanks,
+    pages,
+    proposals,
+    purging,
+    testing,
+    transfer,
+)
 from contexts.admin.base import ScreenAdmin, View, screen
 from contexts.admin.frame import ADD, CHANGE, DELETE, VIEW
 from contexts.models import Page, Proposal, StoredMiniBank
+from contexts.services.purging import PERMISSION as PURGE
 
 
 @admin.register(Page)
@@ -19,6 +32,7 @@ class PageAdmin(ScreenAdmin):
             ("open/", pages.open_by_key, "open", VIEW, None),
             ("suggest/", pages.suggest, "suggest", VIEW, None),
             ("bin/", pages.page_bin, "bin", VIEW, DELETE),
+            ("purge/", purging.purge, "purge", PURGE, PURGE),
             ("undo/", history.undo, "undo", None, CHANGE),
             ("test/", testing.try_text, "test", VIEW, VIEW),
             # Importing also needs add or change permission, by whether the page exists.

@@ -1,6 +1,6 @@
 from django.urls import path
 
-from contexts.api import entries, files, history, minibanks, pages, proposals, selection, sync, turns
+from contexts.api import entries, files, history, minibanks, pages, proposals, purges, selection, sync, turns
 
 PAGE = "pages/<tpipe_key:page>/"
 
@@ -13,6 +13,7 @@ urlpatterns = [
     path(f"{PAGE}merge/", pages.MergeView.as_view()),
     path(f"{PAGE}remove-entries/", pages.RemoveEntriesView.as_view()),
     path(f"{PAGE}clone/", pages.CloneView.as_view()),
+    path(f"{PAGE}purge/", purges.PurgeView.as_view()),
     path(f"{PAGE}import/", files.ImportView.as_view()),
     path(f"{PAGE}export/", files.ExportView.as_view()),
     path(f"{PAGE}turns/", turns.TurnsView.as_view()),
@@ -24,6 +25,7 @@ urlpatterns = [
     path("bin/", pages.BinView.as_view(), name="tpipe-bin"),
     path("bin/<tpipe_number:id>/", pages.BinnedPageView.as_view()),
     path("bin/<tpipe_number:id>/restore/", pages.RestoreView.as_view()),
+    path("purges/", purges.PurgesView.as_view(), name="tpipe-purges"),
     path("minibanks/", minibanks.MiniBanksView.as_view(), name="tpipe-minibanks"),
     path("minibanks/<tpipe_key:name>/", minibanks.MiniBankView.as_view()),
     path("minibanks/<tpipe_key:name>/select/", selection.MiniBankSelectView.as_view()),

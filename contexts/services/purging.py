@@ -17,6 +17,8 @@ from contexts.storage.connection import borrowed_connection, query
 from contexts.storage.purged import drop_purged_pages
 from contexts.storage.writing import lock_pages
 
+PERMISSION = "contexts.purge_page"
+
 # Sent inside the purge's transaction, with a `trail`. A receiver gives whether it found anything to remove.
 page_purged = Signal()
 

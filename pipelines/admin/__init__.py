@@ -4,8 +4,8 @@ from django.contrib import admin
 from django.urls import URLPattern
 
 from contexts.admin.base import ScreenAdmin, View, screen
-from pipelines.admin import editor, models, runs, schedules, stored, versions
-from pipelines.models import LanguageModel, Run, Schedule, StoredPipeline
+from pipelines.admin import editor, models, runs, schedules, stored, versions, webhooks
+from pipelines.models import LanguageModel, Run, Schedule, StoredPipeline, Webhook
 
 
 class Screens(ScreenAdmin):
@@ -56,6 +56,16 @@ class ScheduleScreens(Screens):
             *self.editing(schedules.list_schedules, edit, edit, schedules.delete_schedule),
             self.at("<int:pk>/pause/", schedules.pause_schedule, "pause", post="change"),
             self.at("<int:pk>/run/", schedules.run_schedule_now, "run", post="change"),
+        ]
+
+
+@admin.register(Webhook)
+class WebhookScreens(Screens):
+    def get_urls(self) -> list[URLPattern]:
+        edit = webhooks.edit_webhook
+        return [
+            *self.editing(webhooks.list_webhooks, edit, edit, webhooks.delete_webhook),
+            self.at("<int:pk>/resend/", webhooks.resend, "resend", post="change"),
         ]
 
 

@@ -13,7 +13,7 @@ Shape = dict[str, Any]
 
 # Presentation only. A field that is named nowhere here still gets a control, folded away unless it is required.
 COMMON = (
-    *("name", "model", "pipeline", "page_keys", "system_prompt", "user_prompt", "pages", "mode", "default"),
+    *("name", "model", "pipeline", "webhook", "page_keys", "system_prompt", "user_prompt", "pages", "mode", "default"),
     *("manager", "dispatch", "steps", "branches", "workers", "paths", "write_back", "hooks", "value", "text", "page"),
 )
 LONG_TEXT = ("prompt", "description", "value", "text", "inject_context", "output", "context_elements", "task")

@@ -47,7 +47,18 @@ class Wait(Struct):
     run: uuid.UUID | None
 
 
-COLUMNS = fields_of_model(Run, ["status", "started_by", "trial", "created_at", "due_at", "started_at", "finished_at"])
+class Followed(Struct):
+    """A line of `on_success` or `on_failure`. `started` is the id of its run or its delivery."""
+
+    kind: Literal["pipeline", "webhook"]
+    name: str
+    started: uuid.UUID | None
+    error: str
+
+
+COLUMNS = fields_of_model(
+    Run, ["status", "started_by", "trial", "purged", "created_at", "due_at", "started_at", "finished_at"]
+)
 SUMMARY = {"url": str, "id": uuid.UUID, "pipeline": str, "version": int, **COLUMNS, "error": str | None, "usage": Usage}
 WriteBody = output("Write", fields_of(WriteResult))
 RunSummary = output("RunSummary", SUMMARY)
@@ -62,6 +73,7 @@ RunBody = output(
         "writes": list[WriteBody],  # type: ignore[valid-type]
         "pages": list[TouchedPage],
         "waiting_for": list[Wait],
+        "follow_ups": list[Followed],
     },
 )
 
@@ -122,6 +134,7 @@ class RunBase(ApiView):
             run = runs.wait_for_run(run, wait)
             run.version = version
         prompts, limited = self.caller.may(SEE_PROMPTS), self.caller.is_limited
+        followed = run.follow_ups.values_list(*Followed.__struct_fields__) if run.has_follow_ups else ()
         return RunBody(
             **self.summary(run, run.version.number),
             input=run.input,
@@ -130,6 +143,7 @@ class RunBase(ApiView):
             steps=[present_step(record, prompts=prompts) for record in run.records] if run.attempt else [],
             writes=present_writes(run),
             pages=[TouchedPage(*row) for row in run.pages.order_by("key").values_list("key", "version", "written")],
+            follow_ups=[Followed(*row) for row in followed],
             waiting_for=[Wait(page, None if limited else ahead) for page, ahead in runs.waiting_for(run).items()],
         )
 

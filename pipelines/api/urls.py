@@ -1,6 +1,6 @@
 from django.urls import path
 
-from pipelines.api import definitions, events, models, runs, schedules
+from pipelines.api import definitions, events, models, runs, schedules, webhooks
 
 PIPELINE = "pipelines/<tpipe_key:name>/"
 
@@ -17,6 +17,10 @@ urlpatterns = [
     path("runs/<uuid:id>/retry/", runs.RetryView.as_view()),
     path("models/", models.ModelsView.as_view(), name="tpipe-models"),
     path("models/<tpipe_key:name>/", models.ModelView.as_view()),
+    path("webhooks/", webhooks.WebhooksView.as_view(), name="tpipe-webhooks"),
+    path("webhooks/<tpipe_key:name>/", webhooks.WebhookView.as_view()),
+    path("webhooks/<tpipe_key:name>/deliveries/", webhooks.DeliveriesView.as_view()),
+    path("webhooks/<tpipe_key:name>/deliveries/<uuid:id>/resend/", webhooks.ResendView.as_view()),
     path("schedules/", schedules.SchedulesView.as_view(), name="tpipe-schedules"),
     path("schedules/<tpipe_key:name>/", schedules.ScheduleView.as_view()),
     path("schedules/<tpipe_key:name>/run/", schedules.RunScheduleView.as_view()),

@@ -20,12 +20,8 @@ class Migration(migrations.Migration):
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("name", models.CharField(help_text="What pipelines call it.", max_length=200, unique=True)),
                 (
-                    "url",
-                    models.CharField(
-                        help_text="Used exactly as written. Redirects are not followed.",
-                        max_length=2048,
-                        verbose_name="URL",
-                    ),
+                    "address",
+                    models.CharField(help_text="Used exactly as written. Redirects are not followed.", max_length=2048),
                 ),
                 (
                     "secret_env",

@@ -9,7 +9,7 @@ class Webhook(models.Model):
     """An address that definitions may call by name. It holds the name of a secret's variable, never the secret."""
 
     name = models.CharField(max_length=200, unique=True, help_text="What pipelines call it.")
-    url = models.CharField("URL", max_length=2048, help_text="Used exactly as written. Redirects are not followed.")
+    address = models.CharField(max_length=2048, help_text="Used exactly as written. Redirects are not followed.")
     secret_env = models.CharField(
         "secret variable",
         max_length=200,

@@ -12,10 +12,11 @@ from msgspec import Struct, structs
 
 from contexts.access import Actor
 from contexts.core.errors import BadInput, ContextError
-from contexts.core.limits import convert
+from contexts.core.limits import LIMITS, convert
 from contexts.models import Page, StoredMiniBank
 from contexts.services.minibanks import save_minibank
 from contexts.services.pages import create_page
+from contexts.services.transfer import import_page
 from pipelines.definitions.compiler import Compiled
 from pipelines.definitions.files import dump_yaml
 from pipelines.models import LanguageModel, Schedule, StoredPipeline, Webhook
@@ -154,14 +155,27 @@ def _pages(key: str | None) -> Iterator[Fields]:
 class _PageLists(Struct):
     entries: list[Fields] = []
     context_elements: list[str] = []
+    file: str = ""
 
 
 def _store_page(document: Document, actor: Actor) -> None:
     """A page that exists belongs to its curators."""
-    fields = {name: value for name, value in document.fields.items() if name not in ("key", "entries")}
-    entries = convert(document.fields, _PageLists).entries
+    fields = {name: value for name, value in document.fields.items() if name not in ("key", "entries", "file")}
+    lists = convert(document.fields, _PageLists)
     if not any(_pages(document.name)):
-        create_page(document.name, fields, entries, actor=actor)
+        create_page(document.name, fields, lists.entries, actor=actor)
+        if lists.file:
+            import_page(document.name, _file_beside(document, lists.file), actor=actor)
+
+
+def _file_beside(document: Document, name: str) -> bytes:
+    if document.folder is None or not (document.folder / name).resolve().is_relative_to(document.folder.resolve()):
+        raise BadInput("must be in the same folder as the definition, or beneath it.", field="file")
+    try:
+        with (document.folder / name).open("rb") as file:
+            return file.read(LIMITS.upload_bytes + 1)
+    except OSError as error:
+        raise BadInput(f"{name}: {error.strerror}.", field="file") from None
 
 
 class MiniBankFields(Struct, forbid_unknown_fields=True):

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,8 @@ class Document:
     name: str
     fields: dict[str, Any]
     source: str
+    # Where a page's `file` is looked for. Text that came from no file has none.
+    folder: Path | None = None
 
 
 def read_path(path: Path) -> list[Document]:
@@ -29,7 +31,7 @@ def read_path(path: Path) -> list[Document]:
     if path.is_dir():
         visible = (file for file in path.rglob("*") if not any(part[0] == "." for part in file.relative_to(path).parts))
         files = sorted(file for file in visible if file.suffix.lower() in SUFFIXES and not file.is_dir())
-    documents = [document for file in files for document in _read_file(file)]
+    documents = [replace(document, folder=file.parent) for file in files for document in _read_file(file)]
     if not documents:
         raise BadInput(f"holds nothing to apply; a folder's {', '.join(SUFFIXES)} files are read.", field=str(path))
     return documents

@@ -116,6 +116,7 @@ def _model_schema() -> Schema:
 def _page_schema(settings: Schema) -> Schema:
     own = {
         "key": {"type": "string"},
+        "file": {"type": "string", "description": "A sheet or lorebook beside this file, to fill the new page."},
         "storage_mode": {"enum": Page.StorageMode.values},
         "entries": {"type": "array", "items": _reference("LoreEntry")},
         "context_elements": {"type": "array", "items": {"type": "string"}},

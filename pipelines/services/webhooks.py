@@ -18,7 +18,7 @@ from pipelines.services.pipelines import changing_definitions
 
 class WebhookFields(Struct, forbid_unknown_fields=True):
     name: Annotated[str, Meta(max_length=200)]
-    url: Annotated[str, Meta(max_length=2048, description="Used exactly as written. Redirects are not followed.")]
+    address: Annotated[str, Meta(max_length=2048, description="Used exactly as written. Redirects are not followed.")]
     secret_env: Annotated[str, Meta(min_length=1, max_length=200, description="Names a TPIPE_SECRET_ variable.")]
 
 
@@ -39,30 +39,30 @@ def save_webhook(fields: Mapping[str, Any], webhook: Webhook | None = None) -> W
         kept = {name: getattr(old, name) for name in WEBHOOK_FIELDS} if old else {}
         new = convert(kept | check_json(dict(fields), ""), WebhookFields)
         check_key(new.name, "name")
-        _check_url(new.url)
+        _check_url(new.address)
         check_secret_name(new.secret_env, "secret_env")
         if new.name != kept.get("name"):
             if Webhook.objects.filter(name=new.name).exists():
                 raise Conflict(f"a webhook named {new.name!r} already exists.", field="name")
             if old:
                 _check_unused(old.name, "renamed")
-        saved = Webhook(pk=old.pk if old else None, name=new.name, url=new.url, secret_env=new.secret_env)
+        saved = Webhook(pk=old.pk if old else None, name=new.name, address=new.address, secret_env=new.secret_env)
         saved.save()
     return saved
 
 
 def _check_url(text: str) -> None:
     if "{{" in text or "{%" in text:
-        raise BadInput("is never a template. The run's variables are in the message.", field="url")
+        raise BadInput("is never a template. The run's variables are in the message.", field="address")
     try:
         url = httpx2.URL(text)
         is_address = url.scheme in ("http", "https") and url.host and 0 < (url.port or 1) < 2**16
     except (httpx2.InvalidURL, UnicodeError):
         is_address = False
     if not is_address or any(map(str.isspace, text)):
-        raise BadInput("must be an http:// or https:// address.", field="url")
+        raise BadInput("must be an http:// or https:// address.", field="address")
     if url.userinfo:
-        raise BadInput("must not hold a user name or a password. Check the signature instead.", field="url")
+        raise BadInput("must not hold a user name or a password. Check the signature instead.", field="address")
 
 
 def delete_webhook(name: str) -> None:

@@ -41,7 +41,7 @@ def post(delivery: Delivery) -> Answer:
         "webhook-signature": f"v1,{base64.b64encode(signature).decode()}",
     }
     try:
-        status = asyncio.run(_status_of(delivery.webhook.url, headers, body))
+        status = asyncio.run(_status_of(delivery.webhook.address, headers, body))
     except TimeoutError:
         return Answer(0, f"No answer in {webhook_seconds():g} s.")
     except (httpx2.HTTPError, httpx2.InvalidURL, OSError, UnicodeError) as error:

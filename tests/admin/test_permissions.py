@@ -12,6 +12,7 @@ from django.urls import reverse
 
 from contexts.access import PYTHON
 from contexts.models import Proposal, StoredMiniBank
+from pipelines.models import Webhook
 from pipelines.runs import start_run
 from pipelines.services.models import save_model
 from pipelines.services.schedules import save_schedule
@@ -20,12 +21,12 @@ from tests.support.pipelines import store_page, store_pipeline
 pytestmark = pytest.mark.django_db
 
 # Patterns over "METHOD screen".
-READING = r"GET (?!.*_(add|clone|delete|run)$).*|POST contexts_page_test"
+READING = r"GET (?!.*_(add|clone|delete|run|purge)$|.*_webhook_).*|POST contexts_page_test"
 RUNNING = r"\w+ pipelines_(storedpipeline_run|run_\w+)"
 ALLOWED = {
     None: "nothing",
     "Viewers": READING,
-    "Curators": rf"{READING}|{RUNNING}|\w+ contexts_\w+",
+    "Curators": rf"{READING}|{RUNNING}|\w+ contexts_(?!page_purge)\w+",
     "Pipeline authors": rf"{READING}|{RUNNING}|\w+ pipelines_(storedpipeline|schedule)_\w+",
 }
 
@@ -41,6 +42,7 @@ def screens():
         "storedpipeline": pipeline,
         "run": start_run("ask"),
         "schedule": save_schedule({"name": "often", "pipeline": "ask", "every_seconds": 60}, actor=PYTHON),
+        "webhook": Webhook.objects.create(name="app"),
         "languagemodel": save_model({"name": "echo", "provider": "preview"}),
     }
     found = []

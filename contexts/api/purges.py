@@ -1,0 +1,34 @@
+from datetime import datetime
+from typing import Any
+
+from contexts.api.access import Need
+from contexts.api.base import ApiView, Operation
+from contexts.api.paging import ListQuery
+from contexts.api.shapes import list_of, output
+from contexts.models import Purge
+from contexts.services.purging import PERMISSION, purge_page
+
+PURGE = Need(("admin",), PERMISSION)
+AUDIT = Need(("admin",), PERMISSION, unlimited=True)
+
+PurgeBody = output("Purge", {"id": int, "purged_at": datetime, "purged_by": str})
+
+
+def present(record: Purge) -> Any:
+    return PurgeBody(record.pk, record.purged_at, record.purged_by)
+
+
+class PurgeView(ApiView):
+    @Operation(PURGE, PurgeBody)
+    def post(self, page: str) -> Any:
+        """Remove a page for good, with its history, its proposals and the text of every run that used it
+        It also finds pages in the bin, and a key that only runs have named. This cannot be undone.
+        """
+        return present(purge_page(page, actor=self.actor))
+
+
+class PurgesView(ApiView):
+    @Operation(AUDIT, list_of(PurgeBody), query=ListQuery)
+    def get(self, query: ListQuery) -> Any:
+        """List when purges were made and by whom, newest first"""
+        return self.listing(query, Purge.objects.all(), "-id", present)

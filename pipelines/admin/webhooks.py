@@ -1,0 +1,65 @@
+"""Webhooks and their deliveries."""
+
+import uuid
+
+from django import forms
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+
+from contexts.admin.base import errors_on, show
+from contexts.admin.frame import ROWS, posted, url_with
+from contexts.core.limits import convert
+from pipelines.admin.common import find, url_of
+from pipelines.models import Delivery, Webhook
+from pipelines.services import webhooks
+
+WebhookForm = type("WebhookForm", (forms.Form,), forms.fields_for_model(Webhook, webhooks.WEBHOOK_FIELDS))
+
+
+def list_webhooks(request: HttpRequest) -> HttpResponse:
+    rows = [(one, one.deliveries.defer("body").order_by("-id").first()) for one in Webhook.objects.order_by("name")]
+    return show(request, "admin/pipelines/webhooks.html", "Webhooks", rows=rows)
+
+
+def edit_webhook(request: HttpRequest, pk: int | None = None) -> HttpResponse:
+    webhook = None if pk is None else find(Webhook.objects.all(), pk=pk)
+    form = WebhookForm(posted(request), initial=webhook and forms.model_to_dict(webhook))
+    if form.is_valid():
+        with errors_on(form):
+            saved = webhooks.save_webhook(form.cleaned_data, webhook)
+            messages.success(request, f"Saved the webhook “{saved.name}”.")
+            return redirect(url_of("webhook_change", saved.pk))
+    deliveries = webhook.deliveries.defer("body") if webhook else Delivery.objects.none()
+    if status := request.GET.get("status"):
+        deliveries = deliveries.filter(status=status)
+    if below := request.GET.get("below"):
+        deliveries = deliveries.filter(pk__lt=convert(below, uuid.UUID))
+    found = list(deliveries.order_by("-id")[: ROWS + 1])
+    return show(
+        request,
+        "admin/pipelines/webhook.html",
+        webhook.name if webhook else "New webhook",
+        [("Webhooks", url_of("webhook_changelist"))],
+        webhook=webhook,
+        form=form,
+        may_edit=webhook is None or request.user.has_perm("pipelines.change_webhook"),
+        users=webhook and webhooks.users_of(webhook.name),
+        statuses=Delivery.Status.choices,
+        deliveries=found[:ROWS],
+        first_url=below and url_with(request, below=None),
+        next_url=len(found) > ROWS and url_with(request, below=found[ROWS - 1].pk),
+    )
+
+
+def delete_webhook(request: HttpRequest, pk: int) -> HttpResponse:
+    name = find(Webhook.objects.all(), pk=pk).name
+    webhooks.delete_webhook(name)
+    messages.success(request, f"Deleted the webhook “{name}”.")
+    return redirect(url_of("webhook_changelist"))
+
+
+def resend(request: HttpRequest, pk: int) -> HttpResponse:
+    webhooks.resend(find(Webhook.objects.all(), pk=pk), convert(request.POST.get("delivery", ""), uuid.UUID))
+    messages.success(request, "It will be sent again in a moment, with the same id.")
+    return redirect(url_of("webhook_change", pk))
