@@ -113,7 +113,8 @@ class ContextBank:
     @classmethod
     def clear_memory(cls) -> None:
         """Forget this process's MEMORY_ONLY pages and its cached copies of the others."""
-        for backend in filter(None, (_memory, _server(), _database() if _has_database() else None)):
+        backends: list[Backend | None] = [_memory, _server(), _database() if _has_database() else None]
+        for backend in filter(None, backends):
             backend.clear_cache()
 
     @classmethod

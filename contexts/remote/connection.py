@@ -80,7 +80,7 @@ class Connection:
             return _pool(os.getpid()).request(
                 "GET" if body is None else "POST",
                 f"{self.url}/api/v1/{path}",
-                body=body and msgspec.json.encode(body),
+                body=None if body is None else msgspec.json.encode(body),
                 headers=self._headers | {"Idempotency-Key": new_id()},
                 retries=retries,
                 redirect=False,
