@@ -11,6 +11,10 @@ def worker_slots() -> int:
     return int(getattr(settings, "TPIPE_WORKER_SLOTS", 64))
 
 
+def max_waiting_requests() -> int:
+    return int(getattr(settings, "TPIPE_MAX_WAITING_REQUESTS", 448))
+
+
 def drain_seconds() -> float:
     return float(getattr(settings, "TPIPE_DRAIN_SECONDS", 25))
 

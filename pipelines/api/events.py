@@ -9,13 +9,14 @@ from contexts.api.base import Operation, no_content
 from contexts.api.shapes import Input, output
 from contexts.core.errors import NotFound
 from pipelines.api import sse
+from pipelines.api.crowding import check_room_to_wait
 from pipelines.api.runs import FIND, MAX_WAIT_SECONDS, SEE_PROMPTS, SUMMARY, RunBase, WriteBody, present_writes
 from pipelines.api.steps import Step, present_step
 from pipelines.engine.records import StepRecord
 from pipelines.models import Run
 from pipelines.runs.feed import Event, Feed, Position, Token, Void
 
-End = output("End", {**SUMMARY, "output": str | None, "writes": list[WriteBody]})  # type: ignore[valid-type]
+End = output("End", {**SUMMARY, "output": str | None, "writes": list[WriteBody]})
 
 
 class EventsQuery(Input, kw_only=True):
@@ -38,6 +39,7 @@ class RunEventsView(RunBase):
         run = self.find(id)
         if position.is_end_of(run):
             return no_content(204)
+        check_room_to_wait()
         prompts = self.caller.may(SEE_PROMPTS)
         messages = self.messages(Feed(run.pk, position, private=prompts), query.wait, prompts)
         return sse.event_stream(() if self.request.method == "HEAD" else messages)

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from django.db.models import F
 from msgspec import UNSET, Meta, Struct, UnsetType, structs
+from rest_framework.request import Request
 
 from contexts.api.access import Need
 from contexts.api.base import ApiView, Operation
@@ -13,6 +14,7 @@ from contexts.core.errors import BadInput, NotFound
 from contexts.core.limits import convert
 from contexts.core.writeback import WriteResult
 from pipelines import runs
+from pipelines.api.crowding import check_room_to_wait
 from pipelines.api.steps import Step, present_step
 from pipelines.engine.model import Usage
 from pipelines.models import Run, Schedule
@@ -111,6 +113,11 @@ def present_writes(run: Run) -> list[Any]:
 
 
 class RunBase(ApiView):
+    def check_throttles(self, request: Request) -> None:
+        super().check_throttles(request)
+        if "wait" in request.query_params:
+            check_room_to_wait()
+
     def find(self, run_id: uuid.UUID) -> Run:
         run = runs.get_run(run_id, actor=self.actor)
         if run.started_by != str(self.actor) and not self.caller.may(SEE_OTHERS):

@@ -14,6 +14,7 @@ from contexts.api.requests import read_json
 from contexts.core.errors import ContextError, NotFound
 from pipelines import runs
 from pipelines.api import sse
+from pipelines.api.crowding import check_room_to_wait
 from pipelines.api.definitions import FIND
 from pipelines.api.runs import START
 from pipelines.chat.completions import CompletionStream, completion
@@ -69,6 +70,7 @@ class CompletionsView(ChatView):
     def check_throttles(self, request: Request) -> None:
         try:
             super().check_throttles(request)
+            check_room_to_wait()
         except Throttled:
             with suppress(ContextError):
                 if this_try := self.this_try(read_json(request._request)):

@@ -31,12 +31,14 @@ class Listener:
         self._waiters: dict[str, set[threading.Event]] = defaultdict(set)
         self._thread: threading.Thread | None = None
         self._idle_until = 0.0
+        self.waiting = 0
 
     @contextmanager
     def news_of(self, run_id: uuid.UUID, *, progress: bool = False) -> Iterator[threading.Event]:
         """An event that is set when something may have happened to the run. Clear it, then look."""
         keys, news = {str(run_id), f"{run_id}{PROGRESS if progress else ''}"}, threading.Event()
         with self._lock:
+            self.waiting += 1
             for key in keys:
                 self._waiters[key].add(news)
             if self._thread is None:
@@ -47,6 +49,7 @@ class Listener:
             yield news
         finally:
             with self._lock:
+                self.waiting -= 1
                 self._idle_until = time.monotonic() + IDLE_SECONDS
                 for key in keys:
                     self._waiters[key].discard(news)

@@ -90,7 +90,7 @@ def test_a_stream_outlives_its_worker(stack, openai, held):
 
 def test_text_is_dropped_after_the_run_and_a_returning_client_starts_the_answer_again(stack, held):
     def rows():
-        return stack.sql("SELECT FROM pipelines_runtext WHERE run_id = %s", [run]) != []
+        return stack.sql("SELECT text FROM pipelines_runtext WHERE run_id = %s", [run])
 
     follower = Follower(stack, run := start(stack))
     first = next(follower)
@@ -98,7 +98,7 @@ def test_text_is_dropped_after_the_run_and_a_returning_client_starts_the_answer_
     list(follower)
     assert rows()
     stack.sql("UPDATE pipelines_run SET finished_at = now() - interval '1 minute' WHERE id = %s", [run])
-    wait_for(lambda: not rows(), "the text to be dropped", timeout=40)
+    wait_for(lambda: not rows(), "the text to be dropped")
 
     events = list(Follower(stack, run, first.id))
 
@@ -164,10 +164,33 @@ def test_many_streams_leave_the_server_free(stack, held):
         assert answers([first, *follower]) == [("s1", ANSWER)]
 
 
-def test_a_client_that_goes_away_frees_its_thread(stack, held):
-    run = start(stack)
-    # More than the server has threads.
-    for _ in range(600):
-        Follower(stack, run).close()
+def test_streams_past_the_limit_are_refused_until_other_clients_go_away(stack, held):
+    run, followers = start(stack), []
+    while (follower := Follower(stack, run)).response.status == 200:
+        next(follower)
+        followers.append(follower)
+
+    assert (len(followers), follower.response.status) == (448, 429)
+    assert stack.api("POST", "pipelines/ask/runs/?wait=30").status == 429
+    assert (
+        stack.request("POST", "/v1/chat/completions", headers={"Authorization": f"Bearer {stack.api_key}"}).status
+        == 429
+    )
     assert stack.api("GET", f"runs/{run}/").json["status"] == "running"
+
+    for gone in (follower, *followers):
+        gone.close()
+    wait_for(lambda: stack.api("GET", f"runs/{run}/?wait=0").status == 200, "their threads to be freed")
     held.release()
+
+
+def test_a_stream_outlives_a_database_restart(stack, held):
+    follower = Follower(stack, start(stack))
+    first = next(follower)
+    with stack.postgres_down():
+        held.release()
+
+    events = [first, *follower]
+
+    assert answers(events) == [("s1", ANSWER)]
+    assert events[-1].data["status"] == "succeeded"
