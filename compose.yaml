@@ -1,4 +1,4 @@
-# POSTGRES_PASSWORD=$(openssl rand -hex 16) belongs in .env, with any settings from docs/operations.md.
+# POSTGRES_PASSWORD=$(openssl rand -hex 16) belongs in .env, with any settings from docs/settings.md.
 x-tpipe: &tpipe
   build: .
   init: true

@@ -1,9 +1,11 @@
 """The Celery app, as `celery -A tpipe_site` finds it."""
 
+import logging
 from typing import Any
 
 from celery import Celery, signals
 from click import Option
+from django.conf import settings
 
 from tpipe_site import telemetry
 
@@ -19,3 +21,10 @@ app.user_options["worker"].add(Option(["--with-beat"], is_flag=True, help="Run t
 @signals.celeryd_after_setup.connect
 def _start_telemetry(**_: Any) -> None:
     telemetry.start()
+
+
+@signals.after_setup_logger.connect
+def _keep_log_level(logger: logging.Logger, **_: Any) -> None:
+    """Celery has just set the level to its `--loglevel`, or to WARNING."""
+    chosen = logging.getLevelNamesMapping()[settings.LOGGING["root"]["level"]]
+    logger.setLevel(chosen if logger.level == logging.WARNING else logger.level)

@@ -1,4 +1,4 @@
-"""Settings, from the environment variables listed in docs/operations.md."""
+"""Settings, from the environment variables listed in docs/settings.md."""
 
 import os
 from dataclasses import asdict
@@ -9,6 +9,7 @@ from typing import Any
 from celery.schedules import crontab
 from django.templatetags.static import static
 
+from contexts.core.cache import DEFAULT_BYTES
 from contexts.core.limits import LIMITS
 from tpipe_site.environment import read_database, read_limits, read_list, read_number, read_switch
 from tpipe_site.errors import SetupError
@@ -31,8 +32,7 @@ TPIPE_RUN_RETENTION_DAYS = read_number("TPIPE_RUN_RETENTION_DAYS", float, 30)
 TPIPE_HISTORY_RETENTION_DAYS = read_number("TPIPE_HISTORY_RETENTION_DAYS", float, None)
 TPIPE_HOOK_MODULES = read_list("TPIPE_HOOK_MODULES")
 TPIPE_LIMITS = read_limits(asdict(LIMITS))
-if _cache_bytes := read_number("TPIPE_CACHE_BYTES", int, None):
-    TPIPE_CACHE_BYTES = _cache_bytes
+TPIPE_CACHE_BYTES = read_number("TPIPE_CACHE_BYTES", int, DEFAULT_BYTES)
 
 # Security
 

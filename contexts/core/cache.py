@@ -19,13 +19,17 @@ from contexts.core.snapshot import Snapshot
 
 DEFAULT_BYTES = 512 * MB
 
-# Python's objects and the index that selection builds, rounded up from measurement.
-PAGE_BYTES = 4_000
+# Python's objects and every index that may be built on them, rounded up from `python -m benchmarks.memory`.
+PAGE_BYTES = 16_000
 ITEM_BYTES = 300
-ENTRY_BYTES = 550
+ENTRY_BYTES = 900
 NAME_BYTES = 450
 DFA_BYTES_PER_ENTRY = 6_000
 MAX_DFA_BYTES = 256 * DFA_BYTES
+SEARCH_BYTES_PER_NAME = 150
+SEARCH_BYTES_PER_BYTE = 3
+# In a script without spaces, each pair of characters may be a new term.
+SEARCH_BYTES_PER_WIDE_CHARACTER = 60
 
 
 class Cached(NamedTuple):
@@ -39,21 +43,34 @@ class Cached(NamedTuple):
     @classmethod
     def of(cls, snapshot: Snapshot) -> "Cached":
         layers: list[Layer[Any]] = [*snapshot.entries.layers, *snapshot.elements.layers, *snapshot.turns.layers]
-        return cls(snapshot, sum(_footprint(slot[1]) for layer in layers for slot in layer.filled()))
+        searched = _is_searched(snapshot)
+        return cls(snapshot, sum(_footprint(slot[1], searched) for layer in layers for slot in layer.filled()))
 
     def after(self, draft: Draft, version: int) -> "Cached":
-        size = self.content_bytes
+        size, searched = self.content_bytes, _is_searched(self.snapshot)
         for shelf in draft.entries, draft.elements, draft.turns:
             for key, slot in shelf.edits.items():
-                size += _footprint(slot[1] if slot else None) - _footprint(shelf.base.get(key))
-        return Cached(msgspec.structs.replace(draft.seal(), version=version), size)
+                size += _footprint(slot[1] if slot else None, searched) - _footprint(shelf.base.get(key), searched)
+        snapshot = msgspec.structs.replace(draft.seal(), version=version)
+        return Cached(snapshot, size) if _is_searched(snapshot) == searched else Cached.of(snapshot)
 
 
-def _footprint(item: LoreEntry | Element | Turn | None) -> int:
+def _is_searched(snapshot: Snapshot) -> bool:
+    return snapshot.origin.settings.recall == "search"
+
+
+def _footprint(item: LoreEntry | Element | Turn | None, searched: bool) -> int:
     if isinstance(item, LoreEntry):
         names = 1 + len(item.alias_keys) + len(item.linked_keys) + len(item.required_keys) + len(item.secondary_keys)
         extras = 8 * len(msgspec.json.encode(item.extras)) if item.extras else 0
-        return ENTRY_BYTES + _text_bytes(item.value) + NAME_BYTES * names + len(item.title) + extras
+        value = item.value
+        # The admin's search keeps a copy of this size.
+        encoded = len(value) if value.isascii() else len(value.encode())
+        size = ENTRY_BYTES + _text_bytes(value) + encoded + NAME_BYTES * names + len(item.title) + extras
+        if searched:
+            size += SEARCH_BYTES_PER_NAME * names + SEARCH_BYTES_PER_BYTE * encoded
+            size += SEARCH_BYTES_PER_WIDE_CHARACTER * max(encoded - 2 * len(value), 0)
+        return size
     if item is None:
         return 0
     return ITEM_BYTES + _text_bytes(item.text if isinstance(item, Element) else item.content)

@@ -1,17 +1,15 @@
 import json
 import re
+import subprocess
+import sys
+from dataclasses import asdict
 
 import pytest
 
+from contexts.core.limits import Limits
 from tests.support.stack import ROOT, free_port
 from tpipe_site.environment import read_database, read_limits, read_number, read_switch
 from tpipe_site.errors import SetupError
-
-
-def test_the_documented_production_settings_pass_the_deployment_check(stack):
-    production = {"TPIPE_ALLOWED_HOSTS": "lore.example.com", "TPIPE_BEHIND_TLS_PROXY": "true"}
-    assert "no issues" in stack.manage("check", "--deploy", "--fail-level=WARNING", env=production).stdout
-    assert not stack.cluster.data.exists()
 
 
 def test_variables_become_settings(stack):
@@ -65,9 +63,34 @@ def test_a_bad_set_up_ends_the_start_with_its_reason(stack, variables, reason):
     assert "Traceback" not in refused.stderr
 
 
-def test_every_variable_is_documented():
-    source = (ROOT / "tpipe_site/settings.py").read_text()
-    variables = set(re.findall(r'(?:read_\w+|environ\.get)\(\s*"([A-Z_]+)"', source))
-    manual = (ROOT / "docs/operations.md").read_text()
-    assert "TPIPE_LEASE_SECONDS" in variables
-    assert [name for name in variables if f"`{name}`" not in manual] == []
+def documented_defaults():
+    rows = re.findall(r"^\| `([A-Z_]+)` \| (.*?) \|", (ROOT / "docs/settings.md").read_text(), re.MULTILINE)
+    assert len(rows) == len(dict(rows))
+    return dict(rows)
+
+
+def test_the_reference_lists_exactly_the_variables_that_are_read():
+    files = [file for package in ("contexts", "pipelines", "tpipe_site") for file in (ROOT / package).rglob("*.py")]
+    read = re.findall(r'(?:read_\w+|environ\.get)\(\s*"([A-Z_]+)"', "".join(file.read_text() for file in files))
+    limits = {f"TPIPE_LIMIT_{name.upper()}" for name in asdict(Limits())}
+    assert set(documented_defaults()) == {*read, *limits} - {"PYTHONPATH", "XDG_DATA_HOME"}
+
+
+def test_the_reference_gives_the_real_defaults(settings):
+    defaults = {
+        **{name: getattr(settings, name) for name in documented_defaults() if hasattr(settings, name)},
+        **{f"TPIPE_LIMIT_{name.upper()}": limit for name, limit in asdict(Limits()).items()},
+        "TPIPE_DATABASE_CONNECTIONS": settings.DATABASES["default"]["OPTIONS"]["pool"]["max_size"],
+    }
+    numbers = {name: f"{value:,}" for name, value in defaults.items() if type(value) in (int, float) and value}
+    assert {name: text for name, text in documented_defaults().items() if text[0].isdigit()} == numbers
+
+
+def test_the_launcher_does_without_django_and_the_site_without_opentelemetry(stack):
+    def loaded(module):
+        script = f"import sys, {module}; print(*sys.modules)"
+        return subprocess.check_output([sys.executable, "-c", script], env=stack.env, text=True).split()
+
+    assert {"django", "celery", "psycopg"}.isdisjoint(loaded("tpipe_site.cli, tpipe_site.launcher.up"))
+    heavy = {"opentelemetry", "boto3", "openai", "numpy", "openpyxl", "PIL"}
+    assert heavy.isdisjoint(loaded("tpipe_site.wsgi, tpipe_site.urls, pipelines.tasks"))

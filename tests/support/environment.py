@@ -6,7 +6,7 @@ import shutil
 import tempfile
 
 for name in list(os.environ):
-    if name.startswith(("TPIPE_", "AWS_", "CELERY_", "OPENAI_")) or name in ("DATABASE_URL", "DJANGO_SECRET_KEY"):
+    if name.startswith(("TPIPE_", "AWS_", "CELERY_", "OPENAI_", "OTEL_", "DATABASE_URL", "DJANGO_SECRET_KEY")):
         del os.environ[name]
 
 # Each pytest process gets its own database server, started by the first test that needs one.

@@ -1,4 +1,4 @@
-"""Servers that an operator would bring: a Postgres that demands TLS, and Redis."""
+"""Servers that an operator would bring: a Postgres that demands TLS, Redis and nginx."""
 
 import os
 import shutil
@@ -14,13 +14,19 @@ from tpipe_site.postgres.cluster import Cluster
 
 
 def need(program):
-    return shutil.which(program) or pytest.skip(f"needs {program} on PATH")
+    return shutil.which(program) or shutil.which(program, path="/usr/sbin") or pytest.skip(f"needs {program} on PATH")
+
+
+def make_certificate(folder, host):
+    key, certificate = folder / "server.key", folder / "server.crt"
+    request = ["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", f"/CN={host}"]
+    subprocess.run([need("openssl"), *request, "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    return key, certificate
 
 
 @contextmanager
 def external_postgres(folder):
     """Yields the DATABASE_URL of an empty database, owned by an ordinary role, that takes only TLS on loopback."""
-    openssl = need("openssl")
     cluster = Cluster(folder / "external", port=free_port())
     cluster.ensure_running()
     try:
@@ -30,9 +36,7 @@ def external_postgres(folder):
             server.execute("CREATE ROLE lore LOGIN PASSWORD 'two words@/'")
             server.execute('CREATE DATABASE "lore base" OWNER lore')
         cluster.stop()
-        key, certificate = cluster.data / "server.key", cluster.data / "server.crt"
-        request = ["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=localhost"]
-        subprocess.run([openssl, *request, "-keyout", key, "-out", certificate], check=True, capture_output=True)
+        key, certificate = make_certificate(cluster.data, "localhost")
         owner = cluster.data.stat()
         os.chown(key, owner.st_uid, owner.st_gid)
         (cluster.data / "postgresql.auto.conf").write_text("listen_addresses = '127.0.0.1'\nssl = on\n")
@@ -55,5 +59,21 @@ def redis_server(folder):
         try:
             wait_for(lambda: "Ready to accept" in log.read_text(), "Redis")
             yield f"redis://127.0.0.1:{port}/0"
+        finally:
+            server.kill()
+
+
+@contextmanager
+def nginx(folder, http_block):
+    """An nginx that keeps all its files in `folder`, and writes each request's upstream to `upstreams.log`."""
+    spools = "".join(f"{kind}_temp_path {kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
+    logging = "log_format upstreams $upstream_addr; access_log upstreams.log upstreams;"
+    main = "daemon off; master_process off; pid nginx.pid; events {}"
+    (folder / "nginx.conf").write_text(f"{main} http {{ {spools} {logging}\n{http_block} }}")
+    with subprocess.Popen([need("nginx"), "-p", folder, "-c", "nginx.conf", "-e", "stderr"]) as server:
+        try:
+            wait_for(lambda: (folder / "nginx.pid").exists() or server.poll(), "nginx")
+            assert server.poll() is None
+            yield
         finally:
             server.kill()
