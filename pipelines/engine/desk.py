@@ -1,8 +1,9 @@
 """The windows that one step works on, and where each change made to them is bound."""
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from contexts.core.changes import Change, Removal, Scheme, removal_of, target_of
+from contexts.core.changes import Change, EntryChange, Removal, RemoveEntry, Scheme, SetEntry, removal_of, target_of
 from contexts.core.draft import Draft
 from contexts.core.limits import check_key
 from contexts.core.merging import under_scheme
@@ -92,13 +93,37 @@ class Desk:
             if above := [windows[name] for name in names if name in windows]:
                 sources, shown = [self._view(slot, sources, writes[shown:before]), *above], before
         window = ContextWindow.of(self._view(slot, sources, writes[shown:]))
+        if slot is None:
+            window.show(self._as_on_their_pages(window))
         window.changes = []
         window.shaping = [] if self._shaping else None
         return window
 
+    def _as_on_their_pages(self, window: ContextWindow) -> Iterator[Change]:
+        """The single window mixes pages, so a change can land on another page's entry, or on none. Put those right."""
+        pulled = dict.fromkeys(pull.page for pull in self._pulls)
+        if len(pulled) < 2 and self._in_window.issuperset(pulled):
+            return
+        stored = self._frame.execution.pages(pulled)
+        own = self._own_page if self._own_page in stored and self._own_page in self._frame.listed else None
+        given = [windows[name] for windows in self._offered() for name in (None, self._own_page) if name in windows]
+        writes_to: dict[str, list[Write]] = defaultdict(list)
+        for write in self._scope.writes:
+            if isinstance(write.change, EntryChange) and self._shows(None, write):
+                writes_to[write.change.key].append(write)
+        views: dict[str, Snapshot] = {}
+        for key, writes in writes_to.items():
+            page = _home_of(key, writes, stored, own)
+            if page is None or any(source.entries.find(key) for source in given):
+                continue
+            if page not in views:
+                views[page] = self._view(page, [stored[page]], list(self._scope.writes))
+            if (entry := views[page].entries.get(key)) != window.find_lore_book_entry(key):
+                yield SetEntry.of(entry) if entry else RemoveEntry(key)
+
     def _view(self, slot: str | None, sources: list[Snapshot], writes: list[Write]) -> Snapshot:
         """The sources with the writes on top. Built on the last such view, so that long loops stay quick."""
-        views, kind = self._frame.execution.views, (slot, frozenset(self._in_window))
+        views, kind = self._frame.execution.views, (slot, self._own_page, frozenset(self._in_window))
         last = views.get(kind)
         if last is None or last.sources != sources or last.writes != writes[: len(last.writes)]:
             last = View(sources, [], Snapshot.viewing(sources))
@@ -237,6 +262,20 @@ class Desk:
         page = self.destination if slot is None else slot
         mode = None if page is None else self._frame.listed.get(page)
         return [Write(step, change, slot, page, mode) for change in changes]
+
+
+def _home_of(key: str, writes: list[Write], stored: Mapping[str, Snapshot], own: str | None) -> str | None:
+    """The pulled page whose entry these writes should leave on show. None where they only build on each other."""
+    pages, last = {write.page for write in writes}, writes[-1]
+    if last.page is None or not pages <= stored.keys():
+        return None
+    written_back = all(write.mode for write in writes)
+    # A step that writes back to its page must read that page's entry, or it would store another's value there.
+    if written_back and own not in (None, last.page) and (own in pages or stored[own].entries.find(key)):
+        return own
+    if isinstance(last.change, SetEntry) and "value" in last.change.fields:
+        return None
+    return last.page if (written_back if len(pages) > 1 else stored[last.page].entries.find(key)) else None
 
 
 def _alike(change: Change, one: Snapshot, other: Snapshot) -> bool:

@@ -45,7 +45,7 @@ class Execution:
         # A step executed by itself, whose context is the result's whatever its switches say.
         self.lone_step = lone_step
         self.records: list[StepRecord] = []
-        self.views: dict[tuple[str | None, frozenset[str]], View] = {}
+        self.views: dict[tuple[str | None, str | None, frozenset[str]], View] = {}
         self._pages: dict[str, Snapshot] = {}
         self._visits: Counter[str] = Counter()
         self._reserved: list[float] = []

@@ -2,6 +2,7 @@
 
 from typing import Any, Self
 
+from contexts.core.errors import BadInput
 from contexts.core.tokens import estimate_tokens
 from pipelines.engine.calls import Call
 from pipelines.engine.errors import PipelineError
@@ -21,6 +22,8 @@ class Pipe(Step):
 
     def __init__(self, model: Model | None = None) -> None:
         super().__init__()
+        if not isinstance(model, Model | None):
+            raise BadInput(f"must be a model, such as FunctionModel(fn), not {type(model).__name__}.", field="model")
         self.model = model
         self.fallback_model: Model | None = None
         self.system_prompt: Text = ""

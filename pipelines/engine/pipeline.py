@@ -27,7 +27,7 @@ from pipelines.engine.model import Usage
 from pipelines.engine.pipe import ANSWER
 from pipelines.engine.records import Outcome, StepRecord, Write
 from pipelines.engine.scope import Scope, Windows
-from pipelines.engine.step import Keys, Runnable, Text, as_keys, text_of
+from pipelines.engine.step import Keys, Runnable, Text, as_page_keys, text_of
 from pipelines.engine.stopping import current_signal
 
 CONVERSATION = "conversation"
@@ -75,6 +75,8 @@ class Pipeline(Runnable):
         self.max_cost: float | None = None
 
     def add(self, step: Runnable) -> Self:
+        if not isinstance(step, Runnable):
+            raise BadInput(f"must be a Pipe, a container or a Pipeline, not {type(step).__name__}.", field="step")
         self.steps.append(step)
         return self
 
@@ -83,13 +85,13 @@ class Pipeline(Runnable):
         return self
 
     def use_global_context(
-        self, keys: Keys | Callable[[Content], str] = "", mode: WriteMode = "merge", on_conflict: OnConflict = "fail"
+        self, keys: Keys | Callable[[Content], str] = (), mode: WriteMode = "merge", on_conflict: OnConflict = "fail"
     ) -> Self:
         """On success, write to these pages, or to the default one."""
         for name, value, allowed in ("mode", mode, WriteMode), ("on_conflict", on_conflict, OnConflict):
             if value not in get_args(allowed):
                 raise BadInput(f"must be one of {', '.join(get_args(allowed))}.", field=name)
-        self.write_back_keys = as_keys(keys) or [DEFAULT_PAGE]
+        self.write_back_keys = as_page_keys(keys) or [DEFAULT_PAGE]
         self.mode, self.on_conflict = mode, on_conflict
         return self
 

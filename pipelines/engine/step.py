@@ -38,6 +38,13 @@ def as_keys(keys: Keys | Callable[[Content], str]) -> list[Text]:
     return [keys] if callable(keys) else list(split_keys(keys) if isinstance(keys, str) else keys)
 
 
+def as_page_keys(keys: Keys | Callable[[Content], str]) -> list[Text]:
+    """Blank text is refused: taken for "no page", it would have users share the default one."""
+    if isinstance(keys, str) and not split_keys(keys):
+        raise BadInput("must not be blank.", field="page key")
+    return as_keys(keys)
+
+
 class Runnable(ABC):
     """A pipe, a container or a whole pipeline. It is only configuration: an execution never changes it."""
 
@@ -133,7 +140,7 @@ class Step(Runnable):
 
     def set_page_key(self, keys: Keys | Callable[[Content], str]) -> Self:
         """One key gives `content.context`; several give `content.workspace_context`."""
-        self.page_keys = as_keys(keys)
+        self.page_keys = as_page_keys(keys)
         return self
 
     def set_stored_mini_bank(self, name: Text) -> Self:

@@ -150,6 +150,9 @@ class StepRun:
             inherited=[(len(source.scope.writes), source.desk.snapshots()) for source in self._sources()],
             shaping=True,
         )
+        if frame.parent and step.pulls_parent and not keys and desk.destination is None:
+            # With no page of its own, it works on the page of the step around it.
+            desk.destination = frame.parent.desk.destination if frame.parent.desk.destination in frame.listed else None
         self._sit_at(desk)
         for key in also:
             content.pull_page(key)

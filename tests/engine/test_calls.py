@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from contexts.core import ContextWindow
+from contexts.core.errors import BadInput
 from pipelines.engine import Pipe, PipelineError, calls
 from pipelines.engine.errors import Interrupted
 from pipelines.engine.host import Host
@@ -165,3 +166,10 @@ def test_a_step_that_outlives_its_time_limit_fails(server):
 
     with pytest.raises(PipelineError, match=r"step 'slow'.*timed out after 0.2 s"):
         chain(server.pipe().set_pipe_name("slow").set_timeout(0.2)).execute("hi")
+
+
+def test_a_bare_function_is_refused_as_a_model_or_a_step():
+    with pytest.raises(BadInput, match=r"model: .*FunctionModel\(fn\), not function"):
+        Pipe(lambda request: "answer")
+    with pytest.raises(BadInput, match="step: must be a Pipe"):
+        chain(lambda content: content)

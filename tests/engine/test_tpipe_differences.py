@@ -69,7 +69,7 @@ def test_many_keys_make_no_page_named_after_the_list():
     assert ContextBank.get_page_keys() == ["a", "b"]
 
 
-@pytest.mark.parametrize("listed", ["", "a, b"])
+@pytest.mark.parametrize("listed", [(), "a, b"])
 def test_a_change_to_an_unlisted_minibank_page_is_not_dropped_in_silence(listed):
     result = chain(saving(page="c", x="1")).use_global_context(listed).execute()
 
