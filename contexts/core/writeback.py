@@ -107,11 +107,15 @@ class _Plan:
             self.made = [*(StepChange("write-back", change) for change in replacing), *self.made]
         self.now = page.excerpt(made.change for made in self.made)
         self.results = [WriteResult.of(self.key, made, "applied") for made in self.made]
+        removed = {made.change.key for made in self.made if isinstance(made.change, RemoveEntry)}
         for change, result in self.with_status("applied"):
+            entry = self.now.entries.get(change.key) if isinstance(change, EntryChange) else None
             if isinstance(change, Configure):
                 result.status, result.reason = "refused", "a run cannot change a page's settings"
-            elif isinstance(change, EntryChange) and (entry := self.now.entries.get(change.key)) and entry.locked:
+            elif entry and entry.locked:
                 result.status, result.reason = "refused", "the entry is locked"
+            elif isinstance(change, SetEntry) and change.only_new and entry and change.key not in removed:
+                result.status, result.reason = "unwritten", "the page's own entry is preserved"
         for made, result in zip(self.made, self.results, strict=True):
             if made.propose and result.status == "applied":
                 result.status, result.reason = "held", "the pipeline proposes its changes"
@@ -141,7 +145,10 @@ class _Plan:
 
     def skip_repeats(self, queue: ReviewQueue) -> None:
         """Leave out what the page already says, and what a curator has been asked before."""
-        held = [pair for pair in self.with_status("held") if not isinstance(pair[0], IncrementEntry | AddTurn)]
+        held = self.with_status("held")
+        # What the page will say about a counter is not known until a curator accepts.
+        counters = {("entries", change.key) for change, _ in held if isinstance(change, IncrementEntry)}
+        held = [pair for pair in held if not isinstance(pair[0], AddTurn) and target_of(pair[0]) not in counters]
         known = queue.known(self.key, [fingerprint(change) for change, _ in held]) if held else set()
         trial = Draft(self.now, history=True)
         for change, result in held:
@@ -151,7 +158,6 @@ class _Plan:
                 result.status, result.reason = "unwritten", "the page already says this"
             elif fingerprint(change) in known:
                 result.status, result.reason = "unwritten", "already proposed"
-            known.add(fingerprint(change))
 
 
 def write_back(

@@ -10,6 +10,7 @@ from contexts.core import ContextWindow
 from contexts.core.errors import BadInput
 from contexts.models import Proposal
 from contexts.services.pages import delete_page
+from contexts.services.proposals import accept_proposal
 from pipelines.engine import Pipe, PipelineError, WriteConflict
 from tests.support.engine import chain, echo, lore, pulling, put, saving, says, sharing, window
 from tests.support.pipelines import elements, store_page, values
@@ -161,6 +162,28 @@ def test_propose_holds_a_change_once():
     statuses = [write.status for _ in range(2) for write in pipeline.execute().writes]
 
     assert (statuses, values("a"), Proposal.objects.count()) == (["held", "unwritten"], {"x": "1"}, 1)
+
+
+def test_an_accepted_proposal_leaves_what_merging_would_have():
+    def wander(content):
+        page = content.context.increment("n").save_lore("n", value="5")
+        for place in ("inn", "road", "inn"):
+            page.save_lore("at", value=place).append_lore("log", place).context_elements.append(place)
+
+    put("a", n="5")
+    chain(sharing(Pipe()).set_transformation_function(wander)).use_global_context("a", "propose").execute()
+
+    accept_proposal(Proposal.objects.get().pk, actor=PYTHON)
+
+    assert (values("a"), elements("a")) == ({"n": "5", "at": "inn", "log": "inn road inn"}, ["inn", "road", "inn"])
+
+
+def test_a_write_that_preserve_leaves_out_is_not_reported_as_applied():
+    put("a", x="1")
+
+    result = chain(saving(x="2", y="2").set_merge_scheme("preserve")).use_global_context("a").execute()
+
+    assert [(write.key, write.status) for write in result.writes] == [("x", "unwritten"), ("y", "applied")]
 
 
 @pytest.mark.parametrize("mode", ["merge", "replace"])
