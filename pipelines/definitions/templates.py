@@ -3,6 +3,7 @@
 import re
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from minijinja import Environment, TemplateError
@@ -18,6 +19,7 @@ _TAG = r"\{\{.*?\}\}|\{%.*?%\}"
 _ONE_EXPRESSION = re.compile(r"\s*\{\{-?((?:(?!\{\{|\}\}).)*?)-?\}\}\s*", re.DOTALL)
 _KEY = re.compile(rf"(?:{_TAG}|[^,])+", re.DOTALL)
 _PUNCTUATION = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|[][(){}:]""")
+_TOJSON = re.compile(r"\|\s*tojson\b")
 # The commonest templates by far, and they need no rendering.
 _BARE = {"{{ input }}": "input", "{{ output }}": "output"}
 _BUILT_IN = frozenset({"range", "dict", "namespace", "loop"})
@@ -107,7 +109,7 @@ class _Environments(threading.local):
     """One of each for every thread, because an environment is locked while it renders."""
 
     def __init__(self) -> None:
-        self.text, self.key = (
+        self.text, self.key, self.native = (
             Environment(
                 fuel=FUEL,
                 undefined_behavior="strict",
@@ -117,7 +119,7 @@ class _Environments(threading.local):
                 # MiniJinja's own `tojson` escapes for HTML, which would put \u0027 in prompts.
                 filters={"fromjson": lambda text: sealed(Content(text).json), "tojson": to_json},
             )
-            for finalizer in (_printed, _printed_in_key)
+            for finalizer in (_printed, _printed_in_key, None)
         )
 
 
@@ -166,6 +168,7 @@ class Template:
         self.used_vars = {name.split(".")[1] for name in self.names if name.startswith("vars.")}
         expression = _ONE_EXPRESSION.fullmatch(source)
         self._expression = expression[1] if expression else None
+        self._unserialised = re.sub(_TAG, lambda tag: _TOJSON.sub("|pprint", tag[0]), source, flags=re.DOTALL)
 
     def __call__(self, content: Content) -> str:
         if self.source in _BARE:
@@ -177,13 +180,24 @@ class Template:
         if self._expression is None:
             return self(content)
         value = self._evaluate(_environments.text.eval_expr, self._expression, content)
-        if value is None:
+        if value is None or "null" in as_text(value):
             # An undefined value comes back as None too, but rendering it fails.
             self(content)
         return as_data(value)
 
     def _render(self, environment: Environment, content: Content) -> str:
-        return self.source if self.is_fixed else str(self._evaluate(environment.render_str, self.source, content))
+        if self.is_fixed:
+            return self.source
+        text = str(self._evaluate(environment.render_str, self.source, content))
+        if "null" in text and self._as_minijinja_prints(content).count("undefined") > text.count("undefined"):
+            raise BadInput(f"undefined value in {self.source!r:.200}.", field=self.field)
+        return text
+
+    def _as_minijinja_prints(self, content: Content) -> str:
+        """In a list, an object or `tojson`, an undefined value reaches Python as None. Only MiniJinja can name it."""
+        with suppress(BadInput):
+            return str(self._evaluate(_environments.native.render_str, self._unserialised, content))
+        return ""
 
     def _evaluate(self, evaluate: Callable[..., Any], source: str, content: Content) -> Any:
         try:
@@ -200,7 +214,18 @@ class KeyTemplate(Template):
     """A page key. A blank value is refused, so that users never share a page by accident."""
 
     def __call__(self, content: Content) -> str:
-        return check_key(self._render(_environments.key, content), self.field)
+        key = check_key(self._render(_environments.key, content), self.field)
+        # Joined to other text inside a tag, a blank value would be printed as part of one that is not.
+        if any("~" in tag or "+" in tag for tag in re.findall(_TAG, self.source, flags=re.DOTALL)):
+            for name in sorted(self.names):
+                if self._is_blank(name, content):
+                    raise BadInput(f"{name} is part of a page key, so it must not be blank.", field=self.field)
+        return key
+
+    def _is_blank(self, name: str, content: Content) -> bool:
+        with suppress(BadInput):
+            return bool(self._evaluate(_environments.text.eval_expr, f"{name} is none or not {name}|trim", content))
+        return False
 
     def value(self, content: Content) -> str:
         return self(content)

@@ -46,6 +46,22 @@ def test_variables_are_found_in_slices_and_methods_are_not_taken_for_them(source
     assert (render(source), Template(source, "").used_vars) == (text, used)
 
 
+def test_a_real_null_is_not_taken_for_an_undefined_value():
+    source = "{{ [json.a, json.b, json.c | default(1)] }} {{ json | tojson }} {{ (json | tojson | fromjson).b }}"
+    answer = '{"a":null,"b":"undefined"}'
+
+    assert render(source, answer) == f'[null,"undefined",1] {answer} undefined'
+
+
+@pytest.mark.parametrize("blank", ['""', '" "', "null"])
+def test_a_blank_value_cannot_hide_in_a_joined_page_key(blank):
+    source = "{{ 'user:' ~ json.id ~ json.part | default('') }}"
+
+    assert render(source, '{"id": 0}', KeyTemplate) == "user:0"
+    with pytest.raises(BadInput, match=r"json\.id is part of a page key"):
+        render(source, f'{{"id": {blank}}}', KeyTemplate)
+
+
 def test_one_expression_keeps_its_type():
     value = Template("{{ vars.list }}", "").value(Content(vars=VARS))
 
@@ -75,6 +91,10 @@ def test_text_from_users_models_and_pages_is_never_rendered():
         "metadata.a == 1",
         "lore('k', page=metadata.a)",
         "elements(metadata.a)",
+        "[1, json.a]",
+        "{'a': [vars.list[9]]}",
+        "metadata.a | tojson",
+        "['undefined', none, metadata.a] | tojson",
     ],
 )
 def test_an_undefined_value_fails(expression):
