@@ -93,7 +93,7 @@ class _ItemList(MutableSequence[V], Generic[V]):
 
     def __getitem__(self, index: Any) -> Any:
         if not isinstance(index, slice):
-            return self._value(self._items()[index])
+            return self[index:][index] if index < 0 else self._value(self._items()[index])
         if index.stop is None and index.step is None and (index.start or 0) < 0:
             return [self._value(item) for item in islice(self._shelf.newest(), -index.start)][::-1]
         return [self._value(item) for item in self._items()[index]]

@@ -148,3 +148,12 @@ def test_bad_input_is_named_and_changes_nothing(window, edit, message):
 def test_the_core_does_not_load_django():
     code = "import sys, contexts.core, contexts.bank; sys.exit('django' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_the_latest_turn_is_read_without_listing_the_conversation(monkeypatch):
+    window = ContextWindow().add_turn("user", "first").add_turn("assistant", "last")
+    monkeypatch.delattr("contexts.core.shelf.Shelf.items")
+
+    assert [window.converse_history[index].content for index in (-1, -2)] == ["last", "first"]
+    with pytest.raises(IndexError):
+        window.converse_history[-3]
