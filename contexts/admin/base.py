@@ -6,13 +6,13 @@ from contextlib import contextmanager
 from typing import Any
 
 from django import forms
+from django.apps import apps
 from django.contrib import admin, messages
 from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest, HttpResponse, HttpResponseBase, HttpResponseNotAllowed, JsonResponse
 from django.shortcuts import redirect, render
 from django.urls import URLPattern, path, reverse
 from django.utils.http import url_has_allowed_host_and_scheme
-from unfold.admin import ModelAdmin
 
 from contexts.access import Actor
 from contexts.core.errors import Conflict, ContextError, Forbidden, NotFound
@@ -31,7 +31,12 @@ def show(
 ) -> HttpResponse:
     """Render a template that extends `admin/contexts/base.html`. `crumbs` are the (label, URL) pairs above it."""
     request.current_app = admin.site.name
-    frame = {**admin.site.each_context(request), "title": title, "crumbs": crumbs}
+    frame = {
+        **admin.site.each_context(request),
+        "title": title,
+        "crumbs": crumbs,
+        "stock_admin": not apps.is_installed("unfold"),
+    }
     return render(request, template, frame | context, status=status)
 
 
@@ -96,7 +101,7 @@ def errors_on(form: forms.BaseForm) -> Iterator[None]:
             form.add_error(None, str(error))
 
 
-class ScreenAdmin(ModelAdmin):
+class ScreenAdmin(admin.ModelAdmin):
     """Lists a model in the admin's index, but serves only its own screens: Django's views that write rows are gone.
 
     `get_urls` should name its screens as Django does (`APP_MODEL_changelist`, `_add`, `_change`).
