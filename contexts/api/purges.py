@@ -8,8 +8,8 @@ from contexts.api.shapes import list_of, output
 from contexts.models import Purge
 from contexts.services.purging import PERMISSION, purge_page
 
-PURGE = Need(("admin",), PERMISSION)
-AUDIT = Need(("admin",), PERMISSION, unlimited=True)
+# A purge reaches other people's runs, proposals and MiniBanks.
+PURGE = Need(("admin",), PERMISSION, unlimited=True)
 
 PurgeBody = output("Purge", {"id": int, "purged_at": datetime, "purged_by": str})
 
@@ -28,7 +28,7 @@ class PurgeView(ApiView):
 
 
 class PurgesView(ApiView):
-    @Operation(AUDIT, list_of(PurgeBody), query=ListQuery)
+    @Operation(PURGE, list_of(PurgeBody), query=ListQuery)
     def get(self, query: ListQuery) -> Any:
         """List when purges were made and by whom, newest first"""
         return self.listing(query, Purge.objects.all(), "-id", present)

@@ -22,6 +22,11 @@ PERMISSION = "contexts.purge_page"
 # Sent inside the purge's transaction, with a `trail`. A receiver gives whether it found anything to remove.
 page_purged = Signal()
 
+_REMOVE_PROPOSALS = """
+    WITH changes AS (DELETE FROM contexts_proposedchange WHERE proposal_id = ANY(%(ids)s::bigint[]))
+    DELETE FROM contexts_proposal WHERE id = ANY(%(ids)s::bigint[])
+"""
+
 
 @dataclass(frozen=True)
 class Trail:
@@ -70,7 +75,7 @@ def _remove(key: str, earlier: Trail | None) -> tuple[Trail, bool]:
             [*FormerKey.objects.filter(page__in=pages), *(earlier.former_keys if earlier else ())],
             [uuid.UUID(name) for name in writers.filter(author_name__regex="^[-0-9a-f]{36}$").distinct()],
         )
-        found = [answer for _, answer in page_purged.send(Page, trail=trail)]
+        found: list[object] = [answer for _, answer in page_purged.send(Page, trail=trail)]
         proposed = _proposed_with(key)
         for former in trail.former_keys:
             proposed |= _proposed_with(former.key) & Q(created_at__lte=former.until)
@@ -92,4 +97,7 @@ def _proposed_with(key: str) -> Q:
 
 
 def remove_proposals(which: Q) -> int:
-    return Proposal.objects.filter(which).only("pk").delete()[0]
+    ids = list(Proposal.objects.filter(which).values_list("pk", flat=True))
+    # By array, since there may be more of them than a statement can have parameters.
+    query(_REMOVE_PROPOSALS, {"ids": ids})
+    return len(ids)

@@ -7,6 +7,7 @@ from django.db import Error as DatabaseError
 
 from contexts.access import current_actor
 from contexts.core.errors import ContextError
+from contexts.models import Page
 from pipelines.engine.errors import Interrupted, PipelineError
 from pipelines.models import Run
 from pipelines.observing import RunAttempt, attempting
@@ -14,6 +15,7 @@ from pipelines.runs.durable import DurableHost
 from pipelines.runs.ending import end_run
 from pipelines.runs.leases import hand_back
 from pipelines.runs.new_pages import NewPages
+from pipelines.runs.purging import erase_runs
 from pipelines.runs.queue import Claim
 from pipelines.runs.starting import run_pages
 from pipelines.runs.transactions import is_outage
@@ -50,6 +52,9 @@ def _execute(claim: Claim, host: DurableHost) -> None:
     run = claim.run
     if host.patiently(lambda: page_is_gone(run)):
         end_run(run.pk, Run.Status.CANCELLED, attempt=run.attempt, error="Its page has been deleted or renamed.")
+        # Its firing may have listed the page just before a purge, and queued the run just after.
+        if not Page.objects.filter(pk=run.for_page or 0).exists():
+            erase_runs([run.pk])
         return
     try:
         try:

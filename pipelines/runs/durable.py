@@ -164,7 +164,7 @@ class DurableHost(Host):
         pulled = [{"key": key, "uid": seen.uid, "version": seen.version} for key, seen in pages.items()]
         unannounced = self._fenced(_NOTE_PULLS, {"pages": msgspec.json.encode(pulled).decode()})
         read = {key: pages[key].uid for key in unannounced if pages[key].uid in self._stored_uids}
-        if read and self.patiently(lambda: erase_if_purged(self.row.pk, read)):
+        if self.patiently(lambda: erase_if_purged(self.row.pk, read)):
             self.stopped.set()
             raise Interrupted
         super().note_pulls(pages)
@@ -208,7 +208,8 @@ class DurableHost(Host):
 
     @contextmanager
     def calling(self, model: Model, wait: Callable[[float], None]) -> Iterator[None]:
-        release_connection()
+        if model.may_wait or model.max_concurrency:
+            release_connection()
         if self.is_starting:
             self.is_starting = False
             self._started.set()
@@ -240,7 +241,7 @@ class DurableHost(Host):
         return self.patiently(lambda: self._write_and_succeed(result, writes, on_conflict))
 
     def _write_and_succeed(self, result: Result, writes: list[PageWrite], on_conflict: OnConflict) -> list[WriteResult]:
-        with leased_transaction(), lock_pages([write.page for write in writes], self.actor) as pages:
+        with leased_transaction(), lock_pages([write.page for write in writes], self.actor, savepoint=False) as pages:
             writes = [self.new_pages.clone_for(write, pages[write.page]) for write in writes]
             missing = [page for page in pages.values() if not page.uid]
             queue = StoredQueue(self.actor, RunPage.objects.filter(run=self.row.pk).values_list("key", flat=True))

@@ -4,15 +4,15 @@ import uuid
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from django.db import models
+from django.db import models, transaction
 from django.db.models import Q
+from django.db.models.expressions import RawSQL
 
 from contexts.models import Page
 from contexts.services.purging import Trail, remove_proposals
 from contexts.storage.connection import query
 from pipelines.models import Firing, Run, RunPage
 from pipelines.runs.ending import CHANNEL
-from pipelines.runs.transactions import leased_transaction
 from pipelines.runs.waking import wake_workers
 
 PURGED = "A page that this run used has been purged, and the run's text with it."
@@ -53,12 +53,12 @@ def erase_if_purged(run_id: uuid.UUID, read: Mapping[str, str]) -> bool:
     """For pages, by key and uid, that a run read before it had recorded their keys: a purge may have come between."""
     for key, uid in read.items():
         if not (Page.objects.live().filter(key=key, uid=uid).exists() or Page.objects.filter(uid=uid).exists()):
-            with leased_transaction():
-                erase_runs([run_id])
+            erase_runs([run_id])
             return True
     return False
 
 
+@transaction.atomic
 def erase_runs(run_ids: Collection[uuid.UUID]) -> None:
     """Cancel those that are unfinished, and leave each only its pipeline, starter, status, times and usage."""
     runs = {"runs": list(run_ids)}
@@ -69,4 +69,4 @@ def erase_runs(run_ids: Collection[uuid.UUID]) -> None:
         if isinstance(relation, models.ManyToOneRel) and relation.on_delete is models.CASCADE:
             table, column = relation.field.model._meta.db_table, relation.field.column
             query(f"DELETE FROM {table} WHERE {column} = ANY({_IDS})", runs)
-    remove_proposals(Q(author_kind="run", author_name__in=map(str, run_ids)))
+    remove_proposals(Q(author_kind="run", author_name__in=RawSQL("SELECT unnest(%s::uuid[])::text", [runs["runs"]])))

@@ -10,7 +10,7 @@ from contexts.api.openapi import operations
 from contexts.memory_protocol.urls import urlpatterns as tpipe_routes
 from contexts.models import Page, Revision
 from contexts.remote_models import MemoryLock, TodoList
-from pipelines.models import LanguageModel
+from pipelines.models import LanguageModel, Webhook
 from pipelines.runs import run_queued
 from tests.api.conftest import Api
 from tpipe_site.api.docs import ROUTES
@@ -18,6 +18,7 @@ from tpipe_site.api.docs import ROUTES
 pytestmark = pytest.mark.django_db(transaction=True)
 
 OPERATIONS = [(route, method, handler.operation) for route, method, _, handler in operations(ROUTES)]
+ADMINS = re.compile("(models|webhooks|purges)/|pages/[^/]+/purge/")
 PART = re.compile(r"<\w+:(\w+)>")
 
 
@@ -46,7 +47,10 @@ def samples(api):
     api.post("schedules/", {"name": "hidden-schedule", "pipeline": "fixed", "cron": "0 0 * * *", "input": "hidden"})
     runs = [api.post(f"pipelines/{name}/runs/", {"input": "hidden"})["id"] for name in ("hidden-pipeline", "fixed")]
     run_queued()
+    api.post("webhooks/", {"name": "hidden-hook", "address": "https://hidden.example/", "secret_env": "TPIPE_SECRET_A"})
+    delivery = Webhook.objects.get().deliveries.create(run_id=runs[0], status="failed")
     return {
+        "webhooks": {"name": ["hidden-hook"], "id": [delivery.pk]},
         "pages": {"page": ["hidden-page", "mine:1"], "key": ["lore"], "id": [turn["id"]], "version": [1]},
         "bin": {"id": api.keys("bin/", "id")},
         "minibanks": {"name": ["hidden-bank"]},
@@ -91,9 +95,9 @@ BODIES = [
 
 
 def requests(api, samples):
-    """Reads come first and deletions last, so that each finds something there."""
+    """Reads come first, and deletions and purges last, so that each finds something there."""
     order = ["get", "post", "put", "patch", "delete"]
-    for route, method, operation in sorted(OPERATIONS, key=lambda one: order.index(one[1])):
+    for route, method, operation in sorted(OPERATIONS, key=lambda one: ("/purge/" in one[0], order.index(one[1]))):
         for path in paths(route, samples):
             if operation.form:
                 yield method, path, None, api.client.post(f"/api/v1/{path}", {"file": BytesIO(b"key,value\na,b\n")})
@@ -107,7 +111,7 @@ def requests(api, samples):
 
 def test_a_limited_key_learns_nothing_and_changes_nothing_beyond_its_limits(api, limited, samples):
     def beyond():
-        lists = ("minibanks/", "models/", "pipelines/", "proposals/", "schedules/")
+        lists = ("minibanks/", "models/", "pipelines/", "proposals/", "schedules/", "webhooks/")
         return [*map(api.walk, lists), list(Page.objects.exclude(key__startswith="mine:").order_by("id").values())]
 
     before = beyond()
@@ -219,14 +223,14 @@ def test_every_route_needs_a_key(samples):
 def test_a_key_that_may_only_read_changes_nothing(make_api, samples):
     revisions = Revision.objects.count()
     for method, path, _, response in requests(make_api("read"), samples):
-        is_read = (method == "get" and not path.startswith("models/")) or path.endswith(("/select/", "/read/"))
+        is_read = (method == "get" and not ADMINS.match(path)) or path.endswith(("/select/", "/read/"))
         assert (response.status_code != 403) == is_read, (method, path)
     assert Revision.objects.count() == revisions
 
 
 def test_the_usual_scopes_cannot_change_models_or_definitions(make_api, samples):
     for method, path, _, response in requests(make_api(), samples):
-        is_admins = path.startswith("models/") or (method != "get" and re.fullmatch("pipelines/([^/]+/)?", path))
+        is_admins = ADMINS.match(path) or (method != "get" and re.fullmatch("pipelines/([^/]+/)?", path))
         assert (response.status_code == 403) == bool(is_admins), (method, path)
 
 

@@ -115,7 +115,9 @@ def test_a_waiting_run_holds_no_database_connection(model, serve, cap):
     runs = [start_run("job") for _ in range(count)]
     serve(slots=count)
 
-    wait_for(lambda: all(run.pages.exists() for run in runs), "every run to have pulled its page", 30)
+    wait_for(
+        lambda: all(run.pages.exclude(version=None).exists() for run in runs), "every run to have pulled its page", 30
+    )
     model.wait_for_requests(cap or count)
     held.release()
     assert {wait_for_run(run, 30).status for run in runs} == {"succeeded"}

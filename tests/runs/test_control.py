@@ -214,7 +214,7 @@ def test_old_runs_are_pruned_with_their_traces_and_history_only_when_asked(setti
     prune()
 
     assert set(Run.objects.all()) == {recent, unfinished}
-    assert {row.run for table in (RunStep, RunPage) for row in table.objects.all()} == {recent}
+    assert {row.run for table in (RunStep, RunPage) for row in table.objects.all()} == {recent, unfinished}
     assert Revision.objects.count() == 2
     settings.TPIPE_HISTORY_RETENTION_DAYS = 7
     prune()

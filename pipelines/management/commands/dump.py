@@ -9,7 +9,7 @@ from pipelines.services.file_schema import file_schema
 
 
 class Command(ContextCommand):
-    help = "Print the stored models, pipelines and schedules as YAML that `apply` reads."
+    help = "Print the stored models, webhooks, pipelines and schedules as YAML that `apply` reads."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("--schema", action="store_true", help="print a JSON Schema of such files, for editors")

@@ -15,7 +15,7 @@ export function button(label, onclick, attributes = {}) {
 }
 
 export function iconButton(icon, label, onclick, attributes = {}) {
-  const symbol = element("span", { class: "material-symbols-outlined", "aria-hidden": "true" }, icon);
+  const symbol = element("span", { class: "material-symbols-outlined", "aria-hidden": "true", "data-icon": icon }, icon);
   return button(symbol, onclick, { class: "pl-icon", "aria-label": label, title: label, ...attributes });
 }
 

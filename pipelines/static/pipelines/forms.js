@@ -12,7 +12,7 @@ const FITS = {
   list: (value) => Array.isArray(value),
 };
 const words = (name) => name.replaceAll("_", " ");
-const singular = (name) => ({ branches: "branch", entries: "entry" })[name] ?? words(name).replace(/s$/, "");
+const singular = (name) => ({ branches: "branch", entries: "entry", on_success: "follow-up", on_failure: "follow-up" })[name] ?? words(name).replace(/s$/, "");
 const isBlank = (value) => value == null || (typeof value === "object" && !Object.keys(value).length);
 
 // A value that its control could not show is shown as JSON instead, so the forms never drop anything.
@@ -152,7 +152,7 @@ export class Forms {
     const spec = isAction ? this.#action(value.use) : (kinds.find((one) => one.kind === value.kind) ?? kinds[0]);
     const summary = element("summary");
     const retitle = () => {
-      const note = [value.kind !== "pipe" && value.kind, value.model, value.pipeline, value.key, value.to].filter(Boolean);
+      const note = [value.kind !== "pipe" && value.kind, value.model, value.pipeline, value.webhook, value.key, value.to].filter(Boolean);
       summary.replaceChildren(element("strong", {}, `${value.name ?? value.use ?? noun}`), element("span", {}, note.join(" · ")));
     };
     retitle();
