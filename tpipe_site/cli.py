@@ -1,5 +1,6 @@
 """The `tpipe` command, which is also `manage.py`. Its imports are late, so that `up` stays free of Django."""
 
+import gc
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,6 +18,8 @@ def main() -> None:
             from django.core.management import execute_from_command_line
 
             execute_from_command_line()
+            # Or Python would spend a fifth of a short command's time collecting its own modules on the way out.
+            gc.freeze()
 
 
 @contextmanager

@@ -26,6 +26,7 @@ from contexts.api.shapes import Input, Listing
 from contexts.core.errors import BadInput, NotFound, Stale
 from contexts.core.limits import convert
 from contexts.core.segments import segment
+from contexts.services.pages import check_entry_count
 
 log = logging.getLogger(__name__)
 
@@ -83,6 +84,9 @@ class Operation:
             parts["form"] = read_parameters(read_form(request._request), self.form)
         if self.body is not None:
             data = read_json(request._request)
+            # Before each becomes an object with room for every field.
+            if isinstance(entries := data.get("entries") if isinstance(data, dict) else data, list):
+                check_entry_count(entries)
             try:
                 parts["body"] = convert(data, self.body)
             except BadInput as error:

@@ -20,7 +20,8 @@ Slot = tuple[int, LoreEntry]
 
 class LoreIndex:
     def __init__(self, layer: Layer[LoreEntry]) -> None:
-        self._layer = layer
+        # Not the layer, which holds this index: a cycle would keep an evicted page in memory until a full collection.
+        self._slots = layer.slots
         self.constant: list[Slot] = []
         # Patterns and triggers with macros, which the automaton cannot hold.
         self.computed: list[tuple[Slot, str]] = []
@@ -55,7 +56,7 @@ class LoreIndex:
     @cached_property
     def aliased_by(self) -> dict[str, list[Slot]]:
         slots = defaultdict(list)
-        for slot in self._layer.filled():
+        for slot in filter(None, self._slots.values()):
             for alias in slot[1].alias_keys:
                 slots[alias].append(slot)
         return dict(slots)

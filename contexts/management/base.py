@@ -11,6 +11,9 @@ COMMAND = Actor("command")
 class ContextCommand(BaseCommand):
     """Tells its user what was wrong with the input, without a traceback."""
 
+    # The checks import every view, and have no bearing on a command.
+    requires_system_checks: list[str] = []
+
     def execute(self, *args: Any, **options: Any) -> Any:
         try:
             return super().execute(*args, **options)

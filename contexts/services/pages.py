@@ -1,6 +1,6 @@
 """Making, changing, copying and deleting whole pages."""
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence, Sized
 from typing import Any
 
 import msgspec
@@ -50,10 +50,14 @@ def check_absent(page: LockedPage) -> None:
         raise Conflict(f"a page with the key {page.row.key!r} already exists.", field="key")
 
 
-def entry_changes(entries: Sequence[Mapping[str, Any]], *, distinct: bool = False) -> list[Change]:
-    """Changes that set just the fields given for each entry. An error names the entry by its place."""
+def check_entry_count(entries: Sized) -> None:
     if len(entries) > LIMITS.entries_per_page:
         raise BadInput(f"a page holds at most {LIMITS.entries_per_page:,} entries.", field="entries")
+
+
+def entry_changes(entries: Sequence[Mapping[str, Any]], *, distinct: bool = False) -> list[Change]:
+    """Changes that set just the fields given for each entry. An error names the entry by its place."""
+    check_entry_count(entries)
     changes: list[Change] = []
     keys = set()
     for index, data in enumerate(entries):

@@ -12,7 +12,7 @@ from contexts.core.limits import MB, Limits
 from tests.support.stack import MANAGE, Stack
 
 LIMITS = Limits()
-# Beyond what the warm process has. Each refusal must fit in it.
+# Beyond what the process has when a test begins. Each refusal must fit in it.
 HEADROOM = 200 * MB
 
 
@@ -44,9 +44,13 @@ def site(tmp_path_factory):
         site.up("--only", "web", command=(*MANAGE, "up"))
         assert site.api("GET", "pages/").status == 200
         site.web = max(psutil.Process(site.pid("web")).children(), key=lambda child: child.memory_info().rss)
-        cap = site.web.memory_info().data + HEADROOM
-        site.web.rlimit(resource.RLIMIT_DATA, (cap, cap))
         yield site
+
+
+@pytest.fixture(autouse=True)
+def cap(site, monkeypatch):
+    monkeypatch.setattr("tests.support.stack.PATIENCE_SECONDS", 15)
+    site.web.rlimit(resource.RLIMIT_DATA, (site.web.memory_info().data + HEADROOM, resource.RLIM_INFINITY))
 
 
 def headers_for(site):

@@ -1,5 +1,6 @@
 """The part of `up` that needs Django, in a process that ends when it is done: migrations, then the first start."""
 
+import gc
 import os
 import signal
 import sys
@@ -41,3 +42,5 @@ if __name__ == "__main__":
     pipe, *listener = sys.argv[1:]
     with telling_setup_errors():
         prepare(int(pipe), WebServer(listener[0], int(listener[1]), 1) if listener else None)
+    # The launcher waits for this process, whose last collection would be wasted.
+    gc.freeze()

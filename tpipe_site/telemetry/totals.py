@@ -6,6 +6,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 
 import msgspec
 from django.db import Error as DatabaseError
@@ -34,18 +35,19 @@ class Totals:
         self._flushing = threading.Lock()
         self._starting = threading.Lock()
         self._changed = threading.Event()
-        self._thread: threading.Thread | None = None
+        self._is_started = False
 
     def flush_soon(self) -> None:
         if self._changed.is_set():
             return
-        self._changed.set()
-        with self._starting:
-            if self._thread is None:
-                self._thread = threading.Thread(target=self._keep_flushing, name="metrics", daemon=True)
-                self._thread.start()
+        # Should there be no thread to be had, the next count tries again.
+        with self._starting, suppress(RuntimeError):
+            if not self._is_started:
+                threading.Thread(target=self._keep_flushing, name="metrics", daemon=True).start()
+                self._is_started = True
                 # Only now, so that it runs before the embedded database is let go.
                 atexit.register(self._flush_or_warn)
+            self._changed.set()
 
     def flush(self) -> None:
         with self._flushing:
