@@ -89,7 +89,7 @@ def test_a_template_must_exist_be_allowed_and_be_known_at_the_start():
     assert "clone of 'start', and there is no such page" in run("turn", player="ada").error
     with pytest.raises(Forbidden):
         start_run("turn", "", {"player": "ada"}, actor=Actor("key", "app", ("player:",)))
-    with pytest.raises(BadInput, match="page_templates.*before the first step"):
+    with pytest.raises(BadInput, match=r"page_templates.*before the first step"):
         define("late", page_templates={"a": "{{ output }}"})
 
 
