@@ -212,9 +212,9 @@ JOBS: dict[str, list[tuple[str, float, Callable[[Data], object]]]] = {
         ("Python: append once more", LINEAR, lambda d: d.append(d.log)),
         ("Python: a stored run that reads it", LINEAR, lambda d: succeed("read", "Hello", page=d.log)),
         ("REST: list revisions", FLAT, lambda d: site.get(f"pages/{d.log}/revisions/")),
-        ("REST: revert half of them", LINEAR, revert_half),
         ("Admin: history", FLAT, lambda d: d.screen(d.log, "history/")),
         ("Admin: the entry", LINEAR, lambda d: d.screen(d.log, "entry/?key=log")),
+        ("REST: revert half of them", LINEAR, revert_half),
     ],
     "A conversation of 5,000 turns, and of 50,000": [
         ("Python: a stored run that adds to it", FLAT, lambda d: succeed("chat", "Hello", page=d.talk)),

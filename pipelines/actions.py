@@ -12,7 +12,7 @@ from contexts.core.metadata import MetadataBank
 from contexts.core.snapshot import Snapshot
 from contexts.core.window import ContextWindow
 from pipelines.engine.content import Content, as_text, parse_answer
-from pipelines.hooks import Condition, PageKey, hook
+from pipelines.hooks import Condition, PageKey, hook, registry
 
 # A model's answer may set what an entry says and when it fires, but may not lock or pin it.
 ANSWERED_FIELDS = frozenset(LoreEntry.__struct_fields__) - {"locked", "pinned", "extras", "source_id", "key"}
@@ -29,6 +29,10 @@ CHANGING_ACTIONS = frozenset(
         "remove_turns",
     }
 )
+
+
+def is_built_in(name: str) -> bool:
+    return name in registry and registry[name].function.__module__ == __name__
 
 
 def _given(**fields: Any) -> dict[str, Any]:

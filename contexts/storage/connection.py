@@ -1,31 +1,56 @@
-"""Borrowing Django's database connection for no longer than it is needed."""
+"""Borrowing Django's database connection for no longer than it is needed, and running hand-written SQL on it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Generic, TypeVar
 
-from django.db import connection
+import msgspec
+from django.db import DEFAULT_DB_ALIAS, connection, connections, models
+
+M = TypeVar("M", bound=models.Model)
 
 
 def release_connection() -> None:
     """Give a pooled connection back before a long wait. The next query takes another."""
-    if connection.connection is not None and not connection.in_atomic_block and getattr(connection, "pool", None):
-        connection.close()
+    database = connections[DEFAULT_DB_ALIAS]
+    if database.connection is not None and not database.in_atomic_block and getattr(database, "pool", None):
+        database.close()
 
 
 @contextmanager
 def borrowed_connection() -> Iterator[None]:
     """Outside a request nothing gives a thread's connection back, so whoever opens one here returns it."""
-    opened_here = connection.connection is None
+    if connection.connection is not None:
+        yield
+        return
     connection.ensure_connection()
     try:
         yield
     finally:
-        if opened_here:
-            release_connection()
+        release_connection()
 
 
 def query(sql: str, parameters: Mapping[str, Any] | None = None) -> list[tuple[Any, ...]]:
-    with connection.cursor() as cursor:
-        cursor.execute(sql, parameters)
-        return cursor.fetchall() if cursor.cursor.pgresult.nfields else []
+    with connection.cursor() as wrapper:
+        wrapper.execute(sql, parameters or {})
+        cursor = wrapper.cursor
+        return cursor.fetchall() if cursor.pgresult.nfields else []
+
+
+class Columns(Generic[M]):
+    """A model's columns for hand-written SQL, and its instances from the rows. The ORM takes longer than the query."""
+
+    def __init__(self, model: type[M]) -> None:
+        fields = model._meta.concrete_fields
+        self._model = model
+        self._json = [at for at, field in enumerate(fields) if isinstance(field, models.JSONField)]
+        self.names = [field.attname for field in fields]
+
+    def __str__(self) -> str:
+        return ", ".join(self.names)
+
+    def load(self, row: Sequence[Any]) -> M:
+        values = list(row)
+        for at in self._json:
+            values[at] = values[at] and msgspec.json.decode(values[at])
+        return self._model.from_db(DEFAULT_DB_ALIAS, self.names, values)

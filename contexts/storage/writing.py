@@ -19,7 +19,7 @@ from contexts.core.limits import LIMITS, check_key
 from contexts.core.shelf import Origin
 from contexts.core.snapshot import Snapshot
 from contexts.models import Page
-from contexts.storage.connection import borrowed_connection, query
+from contexts.storage.connection import Columns, borrowed_connection, query
 from contexts.storage.reading import read_page
 from contexts.storage.rows import KEY_COLUMNS, OTHER_COLUMNS, READ, SHELVES, TABLES, to_row, to_snapshot
 
@@ -29,29 +29,25 @@ _LOCK = """
         SELECT DISTINCT hashtext(key) AS hash FROM json_array_elements_text(%(keys)s::json) AS key ORDER BY 1
     ) AS hashes
 """
-_COLUMNS = [field.attname for field in Page._meta.concrete_fields]
+_COLUMNS = Columns(Page)
 _FIND = f"""
     SELECT page.* FROM json_array_elements_text(%(keys)s::json) AS wanted,
-    LATERAL (SELECT {", ".join(_COLUMNS)} FROM contexts_page WHERE key = wanted AND deleted_at IS NULL LIMIT 1) AS page
+    LATERAL (SELECT {_COLUMNS} FROM contexts_page WHERE key = wanted AND deleted_at IS NULL LIMIT 1) AS page
 """
 _COUNTS = {"entries": "entry_count", "elements": "element_count", "turns": "turn_count"}
 
 
 @contextmanager
-def lock_pages(keys: Iterable[str], actor: Actor) -> Iterator[dict[str, "LockedPage"]]:
-    """One transaction in which nobody else writes these pages."""
+def lock_pages(keys: Iterable[str], actor: Actor, *, savepoint: bool = True) -> Iterator[dict[str, "LockedPage"]]:
+    """One transaction in which nobody else writes these pages. `savepoint` is as for Django's `atomic`."""
     keys = list(dict.fromkeys(check_key(key, "page") for key in keys))
     actor.check(keys)
     if len(keys) > LIMITS.pages_at_once:
         raise BadInput(f"at most {LIMITS.pages_at_once:,} pages can be written together.", field="pages")
     wanted = {"keys": _json(keys)}
-    with borrowed_connection(), transaction.atomic():
+    with borrowed_connection(), transaction.atomic(savepoint=savepoint):
         query(_LOCK, wanted)
-        rows = {}
-        for values in query(_FIND, wanted):
-            row = Page.from_db(None, _COLUMNS, values)
-            row.options = msgspec.json.decode(row.options)
-            rows[row.key] = row
+        rows = {row.key: row for row in map(_COLUMNS.load, query(_FIND, wanted))}
         yield {key: LockedPage(rows.get(key) or Page(key=key), actor) for key in keys}
 
 

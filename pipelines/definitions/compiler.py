@@ -15,7 +15,7 @@ from contexts.core.entry import Element, make_entry
 from contexts.core.errors import BadInput
 from contexts.core.minibank import MiniBank
 from contexts.core.window import ContextWindow
-from pipelines.actions import CHANGING_ACTIONS
+from pipelines.actions import CHANGING_ACTIONS, is_built_in
 from pipelines.definitions.binding import BoundAction
 from pipelines.definitions.calls import CallSite
 from pipelines.definitions.follow_ups import Sequel, compile_follow_ups
@@ -259,7 +259,7 @@ class Compiler:
         for stage, actions in spec.hooks.items():
             for index, action in enumerate(actions):
                 place = f"{at}.hooks.{stage}[{index}]"
-                step.add_hook(stage, self.action(action, place), action.use)
+                step.add_hook(stage, self.action(action, place), action.use, may_wait=not is_built_in(action.use))
                 # A removal before the model only shapes the prompt, so it goes to no page.
                 if not (stage.startswith("pre_") and action.use.startswith("remove_")):
                     self._check_destination(action, spec, keys, place)

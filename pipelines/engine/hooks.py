@@ -30,6 +30,8 @@ awaiting: ContextVar[bool] = ContextVar("awaiting", default=False)
 class Hook(NamedTuple):
     name: str
     function: Callable[..., Any]
+    # A user's function may take any time, so a worker gives its database connection back first.
+    may_wait: bool = True
 
 
 def resolve(value: Any) -> Any:

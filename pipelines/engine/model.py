@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from msgspec import Struct
 
@@ -87,6 +87,9 @@ class Prices:
 
 @dataclass(kw_only=True, eq=False)
 class Model(ABC):
+    # False for one that answers from the request alone, so that nothing need be put aside while it does.
+    may_wait: ClassVar[bool] = True
+
     name: str = ""
     context_size: int = DEFAULT_CONTEXT_SIZE
     max_output_tokens: int | None = None

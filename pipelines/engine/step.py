@@ -213,11 +213,12 @@ class Step(Runnable):
             MetadataBank.pull_meta_page_keys_into(pulled, [text_of(key, content) for key in self.meta_page_keys])
         return pulled
 
-    def add_hook(self, stage: Stage, function: Callable[..., Any], name: str = "") -> Self:
+    def add_hook(self, stage: Stage, function: Callable[..., Any], name: str = "", *, may_wait: bool = True) -> Self:
         """Hooks of one stage run in the order added."""
         if stage not in STAGES:
             raise BadInput(f"must be one of {', '.join(STAGES)}.", field="stage")
-        self.hooks.setdefault(stage, []).append(Hook(name or getattr(function, "__name__", "function"), function))
+        hook = Hook(name or getattr(function, "__name__", "function"), function, may_wait)
+        self.hooks.setdefault(stage, []).append(hook)
         return self
 
     def _set_hook(self, stage: Stage, function: Callable[..., Any]) -> Self:

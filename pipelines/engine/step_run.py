@@ -170,7 +170,8 @@ class StepRun:
         content, answer = self.content, None
         for hook in self.step.hooks.get(stage, ()):
             label = f"{stage} hook {hook.name!r}"
-            self.frame.execution.host.before_waiting()
+            if hook.may_wait:
+                self.frame.execution.host.before_waiting()
             subject = {"pre_validate": (content.context,), "pre_validate_minibank": (content.workspace_context,)}
             try:
                 returned = resolve(hook.function(*subject.get(stage, ()), content))

@@ -167,7 +167,8 @@ class Run(models.Model):
 class RunStep(models.Model):
     """A checkpoint. Only a `reusable` one stands in for its step when the run is resumed."""
 
-    run = models.ForeignKey(Run, models.CASCADE, related_name="steps", db_index=False)
+    # The statement that inserts one has just locked its run, so the database need not check again.
+    run = models.ForeignKey(Run, models.CASCADE, related_name="steps", db_index=False, db_constraint=False)
     path = models.TextField()
     visit = models.IntegerField()
     attempt = models.IntegerField()

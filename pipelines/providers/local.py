@@ -52,6 +52,7 @@ async def _collect(parts: AsyncIterable[object]) -> list[object]:
 class PreviewModel(Model):
     """Answers with the prompt that a real model would have been sent."""
 
+    may_wait = False
     name: str = "preview"
 
     def stream(self, request: ModelRequest, *, timeout: float) -> Iterator[Chunk]:

@@ -4,10 +4,9 @@ import uuid
 from datetime import datetime
 from typing import NamedTuple
 
-import msgspec
 from django.db import IntegrityError
 
-from contexts.storage.connection import query
+from contexts.storage.connection import Columns, query
 from pipelines.conf import lease_seconds
 from pipelines.models import Run
 from pipelines.services.catalogue import MODELS_STAMP_SQL
@@ -26,7 +25,7 @@ BLOCKERS = """
         AND (other.queued_at, other.run_id) < (CASE WHEN mine.live THEN mine.queued_at ELSE 'infinity' END, mine.run_id)
         ORDER BY other.queued_at, other.run_id LIMIT 1)
 """
-_COLUMNS = [field.attname for field in Run._meta.concrete_fields]
+RUN_COLUMNS = Columns(Run)
 _CLAIM = f"""
     WITH next AS MATERIALIZED (
         SELECT id FROM pipelines_run AS run WHERE status = 'queued' AND {{wanted}} AND NOT EXISTS (
@@ -44,7 +43,7 @@ _CLAIM = f"""
     RETURNING (SELECT created_at FROM pipelines_pipelineversion WHERE id = version_id), {MODELS_STAMP_SQL}, (
         SELECT true FROM pipelines_run AS other WHERE status = 'queued' AND NOT parked AND other.id <> run.id
         ORDER BY parked, priority, queued_at LIMIT 1
-    ), {", ".join(_COLUMNS)}
+    ), {RUN_COLUMNS}
 """
 _CLAIM_NEXT = _CLAIM.format(wanted="NOT parked AND priority <= %(priority)s::smallint AND losses < %(losses)s::int")
 _CLAIM_ONE = _CLAIM.format(wanted="id = %(only)s::uuid")
@@ -92,9 +91,7 @@ def claim_run(*, scheduled: bool = True, suspect: bool = True, only: uuid.UUID |
     if not rows:
         return None
     version_created, stamp, others_queued, *values = rows[0]
-    run = Run.from_db(None, _COLUMNS, values)
-    run.called_versions, run.page_prefixes = map(msgspec.json.decode, (run.called_versions, run.page_prefixes))
-    return Claim(run, version_created, stamp, bool(others_queued))
+    return Claim(RUN_COLUMNS.load(values), version_created, stamp, bool(others_queued))
 
 
 def park_long_lines() -> None:

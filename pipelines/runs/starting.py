@@ -20,11 +20,16 @@ from pipelines.definitions.templates import KeyTemplate, known_at_start
 from pipelines.engine import Content
 from pipelines.engine.host import NOTHING_ASKED, Answering, RunInfo
 from pipelines.models import Run
+from pipelines.runs.queue import RUN_COLUMNS
 from pipelines.runs.waking import wake_workers
-from pipelines.services.catalogue import called_versions, compiled_for
-from pipelines.services.pipelines import check_definition, get_pipeline, new_version
+from pipelines.services.catalogue import MODELS_STAMP_SQL, called_versions, compiled_for
+from pipelines.services.pipelines import check_definition, check_may_use, new_version, no_such_pipeline
 
-_COLUMNS = [field.attname for field in Run._meta.concrete_fields if field.name != "queued_at"]
+_PIPELINE = f"""
+    SELECT current_id, version.created_at, called_names, {MODELS_STAMP_SQL} FROM pipelines_storedpipeline
+    JOIN pipelines_pipelineversion AS version ON version.id = current_id WHERE name = %(name)s
+"""
+_COLUMNS = [name for name in RUN_COLUMNS.names if name != "queued_at"]
 # The only conflict is with a run that has the same idempotency key.
 _INSERT = f"""
     WITH run AS (
@@ -94,7 +99,7 @@ def start_trial(definition: object, text: str = "", vars: Mapping[str, Any] | No
     run = requested_run(compiled.definition.name, text, vars, (), actor, {"trial": True})
     with transaction.atomic():
         run.version = new_version(definition, compiled, actor)
-        run.called_versions = called_versions(run.version)
+        run.called_versions = called_versions(compiled.calls)
         return _queue(run, compiled, wake=True)
 
 
@@ -132,9 +137,13 @@ def _repeated(run: Run) -> Run | None:
 
 def pin_version(run: Run, actor: Actor) -> Compiled:
     """Tie a run to its pipeline, and those that it calls, as they now are."""
-    pipeline = get_pipeline(run.pipeline_name, actor=actor)
-    run.version, run.called_versions = pipeline.current, called_versions(pipeline.current)
-    return compiled_for(run, pipeline.current.created_at, pipeline.models_stamp)  # type: ignore[attr-defined]
+    check_may_use(run.pipeline_name, actor)
+    rows = query(_PIPELINE, {"name": run.pipeline_name})
+    if not rows:
+        raise no_such_pipeline(run.pipeline_name)
+    run.version_id, created, called_names, models_stamp = rows[0]
+    run.called_versions = called_versions(called_names)
+    return compiled_for(run, created, models_stamp)
 
 
 def _queue(run: Run, compiled: Compiled, wake: bool) -> Run:

@@ -11,9 +11,10 @@ from contextlib import contextmanager, nullcontext
 import psycopg
 from django.db import connection
 
-from contexts.storage.connection import borrowed_connection, release_connection
+from contexts.storage.connection import borrowed_connection, query, release_connection
 from pipelines.models import Run
 from pipelines.runs.ending import CHANNEL
+from pipelines.runs.queue import RUN_COLUMNS
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +24,7 @@ IDLE_SECONDS = 300
 # Follows the run's id in news of a step or of text, which is of no use to those who wait for the end.
 PROGRESS = " progress"
 _LISTEN_SLICE_SECONDS = 0.5
+_READ = f"SELECT {RUN_COLUMNS} FROM pipelines_run WHERE id = %(run)s::uuid"
 
 
 class Listener:
@@ -99,7 +101,10 @@ def wait_for_run(run: Run, seconds: float) -> Run:
         while True:
             news.clear()
             with borrowed_connection():
-                run = Run.objects.get(pk=run.pk)
+                rows = query(_READ, {"run": run.pk})
+            if not rows:
+                raise Run.DoesNotExist
+            run = RUN_COLUMNS.load(rows[0])
             left = give_up - time.monotonic()
             if run.is_finished or left <= 0:
                 return run

@@ -1,7 +1,7 @@
 """Stored definitions and models as the engine's objects, compiled once for each version."""
 
 import threading
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from datetime import datetime
 
 from cachetools import LRUCache, cached
@@ -72,10 +72,10 @@ def compiled_for(run: Run, version_created: datetime, models_stamp: str) -> Comp
     return StoredCatalogue(run.called_versions).compile(run.version.definition)
 
 
-def called_versions(version: PipelineVersion) -> dict[str, int]:
-    """The current version of every pipeline that this one calls, however indirectly."""
+def called_versions(called_names: Iterable[str]) -> dict[str, int]:
+    """The current version of these pipelines, and of all that they call, however indirectly."""
     versions: dict[str, int] = {}
-    names = set(version.called_names)
+    names = set(called_names)
     while names:
         rows = StoredPipeline.objects.filter(name__in=names).values_list("name", "current_id", "current__called_names")
         versions |= {name: current for name, current, _ in rows}

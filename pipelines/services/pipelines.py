@@ -7,7 +7,6 @@ from typing import Any
 import msgspec
 from django.db import transaction
 from django.db.models import ProtectedError, Q
-from django.db.models.expressions import RawSQL
 
 from contexts.access import Actor
 from contexts.core.errors import BadInput, Conflict, Forbidden, NotFound, Stale
@@ -17,7 +16,7 @@ from contexts.storage.connection import borrowed_connection, query
 from pipelines.definitions.compiler import Compiled
 from pipelines.definitions.schema import InvalidDefinition
 from pipelines.models import PipelineVersion, StoredPipeline, Webhook
-from pipelines.services.catalogue import MODELS_STAMP_SQL, StoredCatalogue
+from pipelines.services.catalogue import StoredCatalogue
 
 
 @contextmanager
@@ -29,17 +28,21 @@ def changing_definitions() -> Iterator[None]:
 
 
 def check_may_use(name: str, actor: Actor) -> None:
+    check_key(name, "name")
     if actor.pipelines and name not in actor.pipelines:
         raise Forbidden(f"The pipeline {name!r} is not one that this key may use.")
 
 
 def get_pipeline(name: str, *, actor: Actor) -> StoredPipeline:
-    check_may_use(check_key(name, "name"), actor)
-    pipelines = StoredPipeline.objects.select_related("current").annotate(models_stamp=RawSQL(MODELS_STAMP_SQL, ()))
+    check_may_use(name, actor)
     try:
-        return pipelines.get(name=name)
+        return StoredPipeline.objects.select_related("current").get(name=name)
     except StoredPipeline.DoesNotExist:
-        raise NotFound(f"There is no pipeline {name!r}.") from None
+        raise no_such_pipeline(name) from None
+
+
+def no_such_pipeline(name: str) -> NotFound:
+    return NotFound(f"There is no pipeline {name!r}.")
 
 
 def check_definition(data: object) -> Compiled:

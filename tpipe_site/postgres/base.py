@@ -1,5 +1,7 @@
 """Django's Postgres backend, plus the embedded server and quick recovery from a restart."""
 
+from typing import Any, Self
+
 from django.apps import apps
 from django.core.management import call_command
 from django.db.backends.postgresql import base
@@ -8,7 +10,20 @@ from tpipe_site.postgres.cluster import DATABASE
 from tpipe_site.postgres.connections import embedded_cluster, exclusively, open_pool
 
 
+class Cursor(base.ServerBindingCursor):  # type: ignore[name-defined]
+    def execute(self, query: Any, params: Any = None, **options: Any) -> Self:
+        """Prepare hand-written SQL, which names its parameters and is written to have one good plan.
+
+        The ORM's is planned each time: a plan made for any status or any page can scan a million rows.
+        """
+        super().execute(query, params, **{"prepare": isinstance(params, dict), **options})
+        return self
+
+
 class DatabaseWrapper(base.DatabaseWrapper):
+    def get_connection_params(self) -> dict[str, Any]:
+        return super().get_connection_params() | {"cursor_factory": Cursor}
+
     def connect(self) -> None:
         is_first = self.pool is not None and self.pool.closed
         if is_first:
