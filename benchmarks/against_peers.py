@@ -8,7 +8,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 from urllib.parse import urlencode
 
@@ -16,7 +16,7 @@ import psutil
 
 from benchmarks.harness import ROOT, heading, milliseconds, report, throwaway_site
 
-throwaway_site()
+throwaway_site(C_FORCE_ROOT="1", PYTHONWARNINGS="ignore")
 
 from django.db import connection
 
@@ -28,6 +28,7 @@ from contexts.services.pages import create_page
 from contexts.storage.connection import query
 from pipelines.models import Run
 from pipelines.runs import run_here, start_run, wait_for_run
+from pipelines.runs.waiting import listener
 from pipelines.services.pipelines import save_pipeline
 
 STEPS = 10
@@ -52,7 +53,6 @@ def peer_database(name: str) -> str:
 
 
 def store_steps(name: str, step: Callable[[int], dict[str, Any]], **definition: Any) -> None:
-    # `preview` answers with its prompt, and a hook keeps the next step's input from growing by it.
     steps = [{"name": f"step{number}", "model": "preview", **step(number)} for number in range(STEPS)]
     save_pipeline({"name": name, "steps": steps, **definition}, actor=PYTHON)
 
@@ -111,6 +111,7 @@ def page_step(langgraph: Peer, size: int) -> None:
 
     def step(number: int) -> dict[str, Any]:
         save = {"use": "save_lore", "key": f"note{number}", "value": "{{ input }}"}
+        # `preview` answers with its prompt, which would otherwise be the next step's input.
         hooks = {"transform": [save, {"use": "set_text", "text": "{{ input }}"}]}
         return {"page_keys": [page], "hooks": hooks, "context_budget": 250}
 
@@ -124,7 +125,9 @@ def page_step(langgraph: Peer, size: int) -> None:
 
 @contextmanager
 def celery(*arguments: str) -> Iterator[psutil.Popen]:
-    process = psutil.Popen([sys.executable, "-m", "celery", "-q", "-A", "tpipe_site", *arguments], cwd=ROOT)
+    process = psutil.Popen(
+        [sys.executable, "-m", "celery", "-q", "-A", "tpipe_site", *arguments], cwd=ROOT, stdout=subprocess.DEVNULL
+    )
     try:
         yield process
     finally:
@@ -149,8 +152,12 @@ def enqueue_to_start() -> float:
     return (wait_for_run(start_run("echo"), 60).started_at.timestamp() - started) * 1000
 
 
-def cpu_seconds(processes: list[psutil.Process]) -> float:
-    return sum(sum(process.cpu_times()[:2]) for process in processes)
+def cpu_seconds(processes: list[psutil.Process]) -> dict[int, float]:
+    used = {}
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            used[process.pid] = sum(process.cpu_times()[:2])
+    return used
 
 
 def queue(dbos: Peer) -> None:
@@ -162,8 +169,8 @@ def queue(dbos: Peer) -> None:
         time.sleep(3)
         ours = [worker, beat, *(one for one in server.children() if "peer_" not in " ".join(one.cmdline()))]
         before = cpu_seconds(ours)
-        time.sleep(20)
-        idle = (cpu_seconds(ours) - before) / 20 * 100
+        time.sleep(30)
+        idle = sum(used - before[pid] for pid, used in cpu_seconds(ours).items()) / 30 * 100
         report("Idle CPU of worker, beat and Postgres", f"{idle:.2f}% of one core", "under 1%", idle < 1)
 
         ours_ms, default, polling = medians(
@@ -217,6 +224,7 @@ def main(*only: str) -> None:
         }
         for name in only or parts:
             parts[name]()
+    listener.close()
 
 
 if __name__ == "__main__":

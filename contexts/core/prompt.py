@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import accumulate
+from operator import itemgetter
 from typing import TypeVar
 
 from msgspec import Struct
@@ -21,6 +22,8 @@ HISTORY_SHARE = 0.3
 ELEMENT_SHARE = 0.2
 MESSAGE_OVERHEAD = 4
 MAX_DROPPED_NAMED = 200
+
+_cost = itemgetter(1)
 
 
 class Section(Struct, frozen=True):
@@ -153,9 +156,11 @@ def _affordable(
 
 
 def _within(priced: list[tuple[T, int]], allowance: int) -> list[tuple[T, int]]:
-    totals = accumulate(cost for _, cost in priced)
+    if not priced:
+        return priced
+    totals = accumulate(map(_cost, priced))
     return [item for item, total in zip(priced, totals, strict=True) if total <= allowance]
 
 
 def _spent(priced: list[tuple[T, int]]) -> int:
-    return sum(cost for _, cost in priced)
+    return sum(map(_cost, priced))

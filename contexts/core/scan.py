@@ -2,8 +2,8 @@
 
 import random
 import time
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import islice
+from collections.abc import Iterable, Mapping
+from itertools import chain, islice
 
 from contexts.core.entry import LoreEntry, PageSettings
 from contexts.core.triggers import PATTERN_SECONDS, expand_macros, find_literal, fold, normalise, pattern_of
@@ -33,14 +33,14 @@ class Scan:
         self, text: str, earlier: Iterable[str] = (), *, macros: Mapping[str, str] | None = None, seed: str = ""
     ) -> None:
         self.macros = macros or {}
-        self._seed = seed
-        self._messages = [Passage(text)]
-        self._earlier: Iterator[str] = iter(earlier)
+        self._seed = seed or text
+        self._messages: list[Passage] = []
+        self._unread = chain([text], earlier)
         self._pattern_seconds = ALL_PATTERNS_SECONDS
 
     def messages(self, depth: int) -> list[Passage]:
         if depth > len(self._messages):
-            self._messages += map(Passage, islice(self._earlier, depth - len(self._messages)))
+            self._messages += map(Passage, islice(self._unread, depth - len(self._messages)))
         return self._messages[:depth]
 
     def locate(self, trigger: str, passage: Passage, entry: LoreEntry, page: PageSettings) -> tuple[int, int] | None:
@@ -69,5 +69,5 @@ class Scan:
         return at, end
 
     def roll(self, entry: LoreEntry) -> float:
-        seed = f"{self._seed or self._messages[0].text}\0{entry.key}"
+        seed = f"{self._seed}\0{entry.key}"
         return random.Random(seed.encode(errors="surrogatepass")).random() * 100
