@@ -13,7 +13,7 @@ from rest_framework.parsers import BaseParser
 
 from contexts.api.errors import TooLarge, UnsupportedMediaType
 from contexts.core.errors import BadInput
-from contexts.core.limits import LIMITS, check_json, check_text, convert, parse_json
+from contexts.core.limits import LIMITS, check_containers, check_json, check_text, convert, parse_json
 
 
 class LeaveUnread(BaseParser):
@@ -43,6 +43,7 @@ def read_json(request: HttpRequest) -> Any:
         return {}
     if request.content_type != "application/json":
         raise UnsupportedMediaType("Send JSON, with the header `Content-Type: application/json`.")
+    check_containers(body, "body")
     try:
         return parse_json(body)
     except BadInput as error:

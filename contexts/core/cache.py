@@ -24,8 +24,10 @@ PAGE_BYTES = 16_000
 ITEM_BYTES = 300
 ENTRY_BYTES = 900
 NAME_BYTES = 450
-DFA_BYTES_PER_ENTRY = 6_000
-MAX_DFA_BYTES = 256 * DFA_BYTES
+# A small page's automaton has a row for each byte of its triggers, as wide as their alphabet.
+ASCII_ROW_BYTES = 260
+WIDE_ROW_BYTES = 650
+MAX_TABLE_BYTES = WIDE_ROW_BYTES * DFA_BYTES
 SEARCH_BYTES_PER_NAME = 150
 SEARCH_BYTES_PER_BYTE = 3
 # In a script without spaces, each pair of characters may be a new term.
@@ -35,24 +37,28 @@ SEARCH_BYTES_PER_WIDE_CHARACTER = 60
 class Cached(NamedTuple):
     snapshot: Snapshot
     content_bytes: int
+    table_bytes: int
 
     @property
     def size(self) -> int:
-        return PAGE_BYTES + self.content_bytes + min(DFA_BYTES_PER_ENTRY * self.snapshot.entries.held, MAX_DFA_BYTES)
+        return PAGE_BYTES + self.content_bytes + min(self.table_bytes, MAX_TABLE_BYTES)
 
     @classmethod
     def of(cls, snapshot: Snapshot) -> "Cached":
         layers: list[Layer[Any]] = [*snapshot.entries.layers, *snapshot.elements.layers, *snapshot.turns.layers]
         searched = _is_searched(snapshot)
-        return cls(snapshot, sum(_footprint(slot[1], searched) for layer in layers for slot in layer.filled()))
+        items = [slot[1] for layer in layers for slot in layer.filled()]
+        return cls(snapshot, sum(_footprint(item, searched) for item in items), sum(map(_table_bytes, items)))
 
     def after(self, draft: Draft, version: int) -> "Cached":
-        size, searched = self.content_bytes, _is_searched(self.snapshot)
+        size, table, searched = self.content_bytes, self.table_bytes, _is_searched(self.snapshot)
         for shelf in draft.entries, draft.elements, draft.turns:
             for key, slot in shelf.edits.items():
-                size += _footprint(slot[1] if slot else None, searched) - _footprint(shelf.base.get(key), searched)
+                new, old = slot[1] if slot else None, shelf.base.get(key)
+                size += _footprint(new, searched) - _footprint(old, searched)
+                table += _table_bytes(new) - _table_bytes(old)
         snapshot = msgspec.structs.replace(draft.seal(), version=version)
-        return Cached(snapshot, size) if _is_searched(snapshot) == searched else Cached.of(snapshot)
+        return Cached(snapshot, size, table) if _is_searched(snapshot) == searched else Cached.of(snapshot)
 
 
 def _is_searched(snapshot: Snapshot) -> bool:
@@ -74,6 +80,13 @@ def _footprint(item: LoreEntry | Element | Turn | None, searched: bool) -> int:
     if item is None:
         return 0
     return ITEM_BYTES + _text_bytes(item.text if isinstance(item, Element) else item.content)
+
+
+def _table_bytes(item: LoreEntry | Element | Turn | None) -> int:
+    if not isinstance(item, LoreEntry):
+        return 0
+    names = item.key + "".join(item.alias_keys)
+    return ASCII_ROW_BYTES * len(names) if names.isascii() else WIDE_ROW_BYTES * len(names.encode())
 
 
 def _text_bytes(text: str) -> int:

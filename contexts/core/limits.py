@@ -11,6 +11,8 @@ from contexts.core.errors import BadInput
 T = TypeVar("T")
 
 MB = 1024 * 1024
+# No real entry comes near this many.
+CONTAINERS_PER_ENTRY = 25
 
 
 @dataclass(slots=True)
@@ -102,6 +104,12 @@ def convert(data: object, kind: type[T], *, strict: bool = True) -> T:
 def make_storable(text: str) -> str:
     """For a model's output, which is paid for and so is mended rather than refused."""
     return _UNSTORABLE.sub("\ufffd", text)
+
+
+def check_containers(data: bytes, field: str) -> None:
+    """Before JSON is parsed, since each `{}` in it then takes thirty times the memory."""
+    if data.count(b"{") + data.count(b"[") > CONTAINERS_PER_ENTRY * max(LIMITS.entries_per_page, 200_000):
+        raise BadInput("holds more objects than the entries of a full page could.", field=field)
 
 
 def parse_json(text: str | bytes) -> Any:

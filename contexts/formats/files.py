@@ -12,7 +12,7 @@ from decimal import Decimal
 from typing import Any
 
 from contexts.core.errors import BadInput
-from contexts.core.limits import LIMITS
+from contexts.core.limits import LIMITS, check_containers
 from contexts.formats import agnai, native, novelai, risu, sheets, tables, tavern, tpipe
 from contexts.formats.book import Book
 from contexts.formats.report import Progress
@@ -20,8 +20,6 @@ from contexts.formats.report import Progress
 PNG = b"\x89PNG\r\n\x1a\n"
 # In order of preference.
 PNG_KEYWORDS = ("ccv3", "chara", "naidata")
-# Parsed JSON takes many times its size when it is all brackets. No real entry comes near this many.
-CONTAINERS_PER_ENTRY = 25
 SNIFFED_ENTRIES = 50
 
 Reader = Callable[[dict[str, Any], Book], None]
@@ -103,8 +101,7 @@ def _read_archive(data: bytes, columns: Mapping[str, str] | None, book: Book) ->
 
 
 def _read_json(data: bytes, book: Book) -> None:
-    if data.count(b"{") + data.count(b"[") > CONTAINERS_PER_ENTRY * max(LIMITS.entries_per_page, 200_000):
-        raise BadInput("holds more objects than the entries of a full page could.", field="file")
+    check_containers(data, "file")
     try:
         # Not msgspec: this takes what JavaScript writes, so half an emoji faults its entry and not the whole file.
         parsed = json.loads(data, strict=False, parse_constant=lambda _: None, parse_float=_as_stored)

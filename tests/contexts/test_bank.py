@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 import threading
+import weakref
 
 import pytest
 from django.db import connection, transaction
@@ -11,7 +12,9 @@ from contexts.bank import ContextBank, StorageMode
 from contexts.core import BadInput, Conflict, ContextWindow, MiniBank, PageSettings
 from contexts.core.cache import PageCache
 from contexts.core.errors import Forbidden
+from contexts.core.index import LoreIndex
 from contexts.core.limits import LIMITS
+from contexts.core.shelf import Layer
 from contexts.models import Entry, Page, Revision
 from contexts.services.pages import merge_into_page, update_page
 from contexts.storage import reading
@@ -227,3 +230,13 @@ def test_a_call_gives_back_the_connection_that_it_opened():
     ContextBank.emplace("p", window_with(a="1"))
     assert (values("p"), ContextBank.get_page_keys(), ContextBank.delete("p")) == ({"a": "1"}, ["p"], True)
     assert connection.connection is None
+
+
+def test_an_evicted_page_s_index_is_freed_without_a_collection():
+    window = window_with(harbour="Ilse guards it.")
+    layer = Layer({"harbour": (0, window.lore_book_keys["harbour"])})
+    index = weakref.ref(layer.derive(LoreIndex))
+
+    del layer
+
+    assert index() is None

@@ -78,3 +78,9 @@ def test_a_body_past_the_limit_is_refused_before_it_is_sent(site, path):
         response = connection.getresponse()
         assert response.status == 413
         assert f"{LIMITS.upload_bytes:,}" in response.read().decode()
+
+
+def test_a_body_of_millions_of_empty_objects_is_refused_unparsed(site):
+    response = site.request("POST", "/api/v1/pages/", b'{"entries": [' + b"{}," * 8 * MB + b"{}]}", headers_for(site))
+
+    assert (response.status, response.json["error"]["field"]) == (400, "body")
