@@ -68,7 +68,7 @@ def measure(site: LedgerSite, workers: int, options: argparse.Namespace) -> None
 
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--workers", type=int, nargs="+", default=[1, 2, 4, 6])
+    parser.add_argument("--workers", type=int, nargs="+", default=[1, 2, 3, 4])
     parser.add_argument("--slots", type=int, default=64)
     parser.add_argument("--model-seconds", type=float, default=2)
     parser.add_argument("--seconds", type=float, default=12, help="Best as a multiple of the model's.")

@@ -93,8 +93,11 @@ class Stack:
     def __enter__(self):
         return self
 
-    def __exit__(self, *exception):
+    def __exit__(self, failure, *details):
         self.close()
+        # Pytest shows this when the test failed.
+        if failure or "PYTEST_VERSION" in os.environ:
+            print(self.logs)
 
     # Starting
 
@@ -271,8 +274,6 @@ class Stack:
             process.wait()
         self.cluster.leave()
         self.cluster.stop()
-        # Pytest shows this when the test failed.
-        print(self.logs)
 
     def _signal_all(self, processes, number):
         for process in processes:

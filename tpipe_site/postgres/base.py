@@ -10,13 +10,13 @@ from tpipe_site.postgres.cluster import DATABASE
 from tpipe_site.postgres.connections import embedded_cluster, exclusively, open_pool
 
 
-class Cursor(base.ServerBindingCursor):  # type: ignore[name-defined]
+class Cursor(base.ServerBindingCursor):
     def execute(self, query: Any, params: Any = None, **options: Any) -> Self:
         """Prepare hand-written SQL, which names its parameters and is written to have one good plan.
 
         The ORM's is planned each time: a plan made for any status or any page can scan a million rows.
         """
-        super().execute(query, params, **{"prepare": isinstance(params, dict), **options})
+        super().execute(query, params, **{"prepare": isinstance(params, dict), **options})  # type: ignore[misc]
         return self
 
 

@@ -67,8 +67,8 @@ class Totals:
     def collect(self) -> Iterator[Metric]:
         """The sums over all processes, past and present."""
         stored = defaultdict(list)
-        for family, *sample in MetricTotal.objects.values_list("family", "sample", "labels", "value"):
-            stored[family].append(sample)
+        for row in MetricTotal.objects.values_list("family", "sample", "labels", "value"):
+            stored[row[0]].append(row[1:])
         for own in self._registry.collect():
             metric = Metric(own.name, own.documentation, own.type)
             for name, labels, value in sorted(stored[own.name], key=lambda sample: _place(*sample[:2])):
