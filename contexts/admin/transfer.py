@@ -13,13 +13,13 @@ from contexts.admin.base import actor_of, errors_on, require, show
 from contexts.admin.differences import Difference, FieldDifference
 from contexts.admin.fields import Line
 from contexts.admin.frame import ADD, CHANGE, all_pages, announce, counted, live_page, page_url, posted, show_page
-from contexts.admin.uploads import Uploads
 from contexts.core.entry import new_id
 from contexts.core.errors import BadInput
 from contexts.core.limits import LIMITS, MB, check_key
 from contexts.models import Page
 from contexts.services.pages import get_page
 from contexts.services.transfer import EXPORT_FORMATS, SHEET_FIELDS, ImportReport, export_page, import_page
+from contexts.services.uploads import Uploads
 
 
 class ImportForm(forms.Form):
@@ -46,20 +46,19 @@ class _Import:
         self.target = Page.objects.live().filter(key=self.key).first()
         require(request, CHANGE if self.target else ADD)
         if file:
-            self.token = self.uploads.keep(file.read())
+            self.token = self.uploads.keep(self.key, file.read())
 
     def run(self, **options: Any) -> ImportReport:
         data = self.request.POST
         columns = {name.removeprefix("column_"): data.get(name, "") for name in data if name.startswith("column_")}
-        columns = {name: heading for name, heading in columns.items() if heading}
-        content, actor = self.uploads.read(self.token), actor_of(self.request)
+        content, actor = self.uploads.read(self.key, self.token), actor_of(self.request)
         with self.uploads.reporting(data.get("job", "")) as progress:
             return import_page(self.key, content, actor=actor, columns=columns or None, progress=progress, **options)
 
     def accept(self, etag: str) -> HttpResponse:
         partial = self.request.POST["accept"] == "partial"
         report = self.run(accept_partial=partial, expected=[etag] if self.target else None)
-        self.uploads.discard(self.token)
+        self.uploads.discard(self.key, self.token)
         page = get_page(self.key, actor=actor_of(self.request))
         said = f"Imported: {counted(report.added)} added, {report.updated:,} updated, {report.unchanged:,} unchanged."
         written = self.target is not None and report.version > self.target.version

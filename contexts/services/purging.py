@@ -13,6 +13,7 @@ from contexts.core.errors import NotFound
 from contexts.core.limits import check_key
 from contexts.models import FormerKey, MiniBankPage, Page, Proposal, ProposedChange, Purge, Revision
 from contexts.remote_models import LeaseTicket, MemoryLock, Receipt, TodoList
+from contexts.services.uploads import discard_uploads
 from contexts.storage.connection import borrowed_connection, query
 from contexts.storage.purged import drop_purged_pages
 from contexts.storage.writing import lock_pages
@@ -89,6 +90,7 @@ def _remove(key: str, earlier: Trail | None) -> tuple[Trail, bool]:
             MemoryLock.objects.filter(Q(is_page=True, key=key) | Q(pages=[key])),
         )
         found += [rows.delete()[0] for rows in naming_it]
+        found += map(discard_uploads, trail.keys)
     return trail, any(found)
 
 

@@ -6,11 +6,12 @@ import pytest
 
 from contexts.access import PYTHON
 from contexts.admin import transfer
-from contexts.admin.uploads import Uploads
 from contexts.core.errors import BadInput
 from contexts.models import Page
-from contexts.services.entries import update_entry
+from contexts.services.entries import get_entry, update_entry
+from contexts.services.purging import purge_page
 from contexts.services.transfer import EXPORT_FORMATS
+from contexts.services.uploads import Uploads
 from tests.support.curator import PAGES, Screen, address, upload
 from tests.support.pipelines import store_page, values
 
@@ -81,6 +82,23 @@ def test_a_column_chosen_wrongly_can_be_chosen_again(form):
     assert values("Wood") == {"Oak": "Old."}
 
 
+def test_a_column_that_was_found_by_its_heading_can_be_switched_off(form):
+    preview = upload(form, "Wood.csv", b"key,value,order\nOak,Old.,7\n")
+    preview.press("Preview again", column_weight="").press("Import")
+    assert get_entry("Wood", "Oak", actor=PYTHON).lore.weight == 0
+
+
+def test_purging_a_page_discards_the_files_that_wait_to_go_into_it(form, tmp_path):
+    purged, other = upload(form, "Wood.json", book(OAK)), upload(form, "Copse.json", book(ELM))
+
+    purge_page("Wood", actor=PYTHON)
+
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [book(ELM)]
+    assert "no longer here" in purged.press("Import").text
+    other.press("Import")
+    assert values("Copse") == {"Elm": "Young."}
+
+
 @pytest.mark.parametrize("content", [b"", b'{"entries": ', b"\x89PNG\r\n\x1a\n\0"])
 def test_an_unreadable_file_gets_a_message(form, content):
     refused = upload(form, "Wood.json", content)
@@ -106,9 +124,9 @@ def test_progress_can_be_read_while_an_import_runs(form, monkeypatch):
 
 
 def test_an_upload_is_its_owners_alone(form):
-    token = Uploads("one").keep(b"secret")
+    token = Uploads("one").keep("Wood", b"secret")
     with pytest.raises(BadInput, match="no longer here"):
-        Uploads("another").read(token)
+        Uploads("another").read("Wood", token)
 
 
 @pytest.mark.parametrize("label", EXPORT_FORMATS.values())
