@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from django.core.management import CommandError, call_command
 
+from contexts.formats.book import PROGRESS_EVERY
 from tests.support.books import entries, lore, world_info
 
 pytestmark = pytest.mark.django_db
@@ -40,6 +41,18 @@ def test_a_faulty_file_fails_until_its_sound_part_is_accepted():
         run("import_page p book")
     assert json.loads(run("import_page p book --accept-partial --json"))["error_count"] == 1
     assert [entry["key"] for entry in json.loads(run("export_page p"))["entries"]] == ["a"]
+
+
+@pytest.mark.parametrize("terminal", [True, False])
+def test_progress_is_shown_only_on_a_terminal(terminal):
+    class Errors(io.StringIO):
+        def isatty(self):
+            return terminal
+
+    Path("sheet").write_text("key,value\n" + "".join(f"k{n},v\n" for n in range(5 * PROGRESS_EVERY)))
+    errors = Errors()
+    call_command("import_page", "p", "sheet", "--dry-run", stdout=io.StringIO(), stderr=errors)
+    assert bool(errors.getvalue()) == terminal
 
 
 def test_columns_can_be_named():

@@ -42,7 +42,7 @@ class Command(ContextCommand):
                 dry_run=options["dry_run"],
                 columns=dict(pair.split("=", 1) for pair in column),
                 accept_partial=options["accept_partial"],
-                progress=self._show_progress if options["verbosity"] else None,
+                progress=self._show_progress if options["verbosity"] and self.stderr.isatty() else None,
             )
         except ImportRefused as refusal:
             report = refusal.report
