@@ -22,6 +22,8 @@ _PUNCTUATION = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|[][(){}:]""")
 _TOJSON = re.compile(r"\|\s*tojson\b")
 # The commonest templates by far, and they need no rendering.
 _BARE = {"{{ input }}": "input", "{{ output }}": "output"}
+# No stored text can hold it.
+_MARK = "\x00"
 _BUILT_IN = frozenset({"range", "dict", "namespace", "loop"})
 
 
@@ -99,6 +101,22 @@ def _printed(value: Any) -> Any:
     return NotImplemented if isinstance(value, str) or value is None else as_text(value)
 
 
+def _marked(value: Any) -> Any:
+    return _MARK if value is None else _printed(value)
+
+
+def _with_nulls(text: str, marked: str) -> str:
+    """Where `marked` has a mark, `text` has "None" for a null, or nothing for an `if` without an `else`."""
+    first, *parts = marked.split(_MARK)
+    pieces, at = [first], len(first)
+    for part in parts:
+        printed = "null" if text.startswith(f"None{part}", at) else ""
+        pieces += printed, part
+        at += len(printed) + len(part)
+    # A block's filter may have changed the marks or their text.
+    return "".join(pieces) if at == len(text) and text.startswith(first) and parts else text
+
+
 def _printed_in_key(value: Any) -> Any:
     if isinstance(value, dict | list) or value is None or not str(value).strip():
         raise BadInput("a value in it is blank, or is not text or a number.")
@@ -109,7 +127,7 @@ class _Environments(threading.local):
     """One of each for every thread, because an environment is locked while it renders."""
 
     def __init__(self) -> None:
-        self.text, self.key, self.native = (
+        self.text, self.marked, self.key, self.native = (
             Environment(
                 fuel=FUEL,
                 undefined_behavior="strict",
@@ -119,7 +137,7 @@ class _Environments(threading.local):
                 # MiniJinja's own `tojson` escapes for HTML, which would put \u0027 in prompts.
                 filters={"fromjson": lambda text: sealed(Content(text).json), "tojson": to_json},
             )
-            for finalizer in (_printed, _printed_in_key, None)
+            for finalizer in (_printed, _marked, _printed_in_key, None)
         )
 
 
@@ -191,6 +209,8 @@ class Template:
         text = str(self._evaluate(environment.render_str, self.source, content))
         if "null" in text and self._as_minijinja_prints(content).count("undefined") > text.count("undefined"):
             raise BadInput(f"undefined value in {self.source!r:.200}.", field=self.field)
+        if "None" in text:
+            return _with_nulls(text, self._evaluate(_environments.marked.render_str, self.source, content))
         return text
 
     def _as_minijinja_prints(self, content: Content) -> str:

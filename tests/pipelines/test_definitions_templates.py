@@ -53,6 +53,18 @@ def test_a_real_null_is_not_taken_for_an_undefined_value():
     assert render(source, answer) == f'[null,"undefined",1] {answer} undefined'
 
 
+@pytest.mark.parametrize(
+    ("source", "text"),
+    [
+        ("{{ json.a }}", "null"),
+        ("None: {{ json.a }}{{ json.a }}, {{ json.b }}", "None: nullnull, None"),
+        ("{{ 'x' if json.a }}None, {{ 'x' if json.a }}{{ json.a }}.", "None, null."),
+    ],
+)
+def test_a_null_is_printed_as_json_and_an_if_without_else_as_nothing(source, text):
+    assert render(source, '{"a": null, "b": "None"}') == text
+
+
 @pytest.mark.parametrize("blank", ['""', '" "', "null"])
 def test_a_blank_value_cannot_hide_in_a_joined_page_key(blank):
     source = "{{ 'user:' ~ json.id ~ json.part | default('') }}"
