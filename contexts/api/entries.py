@@ -1,17 +1,21 @@
+from itertools import islice
 from typing import Annotated, Any
 
 from msgspec import UNSET, Meta, UnsetType, structs
 
 from contexts.api.access import READ, WRITE
 from contexts.api.base import ApiView, Operation
-from contexts.api.paging import ListQuery, containing, where_given
+from contexts.api.paging import ListQuery, place_in, where_given
 from contexts.api.shapes import Listing, Number, fields_of, given, list_of, one_or_many, output, partial
 from contexts.core.entry import LoreEntry
 from contexts.core.segments import segment
+from contexts.core.snapshot import Snapshot
 from contexts.models import Entry
-from contexts.services import entries
-from contexts.services.pages import get_page
+from contexts.services import browsing, entries
+from contexts.services.pages import get_page, get_snapshot
 
+# How many matches are put to the other filters at once, when those have turned some away.
+SEARCH_BATCH = 2_000
 FLAGS = ("enabled", "constant", "pinned", "locked")
 
 EntryBody = output("Entry", {"url": str, **fields_of(LoreEntry), "version": int})
@@ -22,7 +26,7 @@ EntryEdit = partial("EntryEdit", fields_of(LoreEntry), echoing=EntryBody)
 class EntryQuery(ListQuery, kw_only=True):
     key: list[str] = []
     prefix: Annotated[str, Meta(description="The key starts with this.")] = ""
-    search: Annotated[str, Meta(description="The key or value contains this, in any case.")] = ""
+    search: Annotated[str, Meta(description="Each word is in the key, title, triggers or value, in any case.")] = ""
     folder: str = ""
     changed_since: Annotated[Number, Meta(description="Changed after this version of the page.")] = 0
     enabled: bool | UnsetType = UNSET
@@ -41,7 +45,18 @@ class EntryQuery(ListQuery, kw_only=True):
                 # A row stores only the flags that differ from their defaults.
                 keep = rows.exclude if wanted == getattr(usual, flag) else rows.filter
                 rows = keep(options__has_key=flag)
-        return containing(rows, self.search, "key", "value")
+        return rows
+
+    def found_in(self, page: Snapshot, rows: Any) -> Any:
+        """Enough of the `rows` that match the search to fill this list and show whether another follows."""
+        beyond = (0, "", place_in(self.cursor, rows, "position")) if self.cursor else None
+        matches = browsing.matching(page.entries, browsing.Query(self.search), beyond)
+        found: list[int] = []
+        size = self.limit + 1
+        while len(found) <= self.limit and (keys := [row.entry.key for row in islice(matches, size)]):
+            found += rows.filter(key__in=keys).values_list("position", flat=True)
+            size = SEARCH_BATCH
+        return rows.filter(position__in=found)
 
 
 class EntryBase(ApiView):
@@ -64,6 +79,8 @@ class EntriesView(EntryBase):
         self.tag(row.etag)
         present = self.presenter(page)
         rows = query.filter(Entry.objects.filter(page_id=row.pk))
+        if query.search:
+            rows = query.found_in(get_snapshot(page, actor=self.actor), rows)
         return self.listing(query, rows, "position", lambda entry: present(entry.lore, entry.version))
 
     @Operation(

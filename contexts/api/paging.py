@@ -31,7 +31,7 @@ def paginate(
     """`order` names a field that is unique among `rows`, with a leading minus for descending order."""
     field = order.removeprefix("-")
     if query.cursor:
-        rows = rows.filter(**{f"{field}__{'gt' if field == order else 'lt'}": _place(query.cursor, rows, field)})
+        rows = rows.filter(**{f"{field}__{'gt' if field == order else 'lt'}": place_in(query.cursor, rows, field)})
     found = list(rows.order_by(order)[: query.limit + 1])
     following = None
     if len(found) > query.limit:
@@ -42,7 +42,7 @@ def paginate(
     return Listing([present(row) for row in found], following)
 
 
-def _place(cursor: str, rows: QuerySet[Any], field: str) -> Any:
+def place_in(cursor: str, rows: QuerySet[Any], field: str) -> Any:
     try:
         place = check_json(msgspec.json.decode(base64.urlsafe_b64decode(cursor), type=int | str), "")
         return rows.model._meta.get_field(field).to_python(place)

@@ -145,6 +145,7 @@ def test_a_cursor_neither_skips_nor_repeats_when_the_page_changes(api):
         ("search=ILSE", ["harbour"]),
         (f"search={quote('ЗАМ')}", ["замок"]),
         ("search=%25", []),
+        ("search=ilse+HARBOUR", ["harbour"]),
         ("prefix=mi", ["mill"]),
         ("folder=ruins", ["mill"]),
         ("locked=true", ["mill"]),
@@ -157,6 +158,16 @@ def test_a_cursor_neither_skips_nor_repeats_when_the_page_changes(api):
 def test_entries_can_be_filtered(api, world, query, keys):
     api.post("pages/world/entries/", {"key": "замок", "enabled": False})
     assert api.keys(f"pages/world/entries/?{query}") == keys
+
+
+def test_a_search_finds_aliases_and_is_paged_and_filtered_like_any_list(api):
+    entries = [{"key": f"k{n}", "alias_keys": ["docks"] * (n % 2), "pinned": n > 14} for n in range(20)]
+    api.post("pages/", {"key": "p", "entries": entries})
+    api.post("pages/p/remove-entries/", {"keys": ["k0", "k1"]})
+    api.post("pages/p/merge/", {"entries": [{"key": "k4", "value": "By the docks."}]})
+
+    assert api.keys("pages/p/entries/?search=docks&limit=2") == [f"k{n}" for n in (3, 4, *range(5, 20, 2))]
+    assert api.keys("pages/p/entries/?search=docks&limit=2&pinned=true") == ["k15", "k17", "k19"]
 
 
 def test_listing_pages_takes_the_same_queries_however_many_there_are(api, world):
