@@ -42,7 +42,7 @@ class Applied:
     def outcome(self) -> str:
         if self.before is None:
             return "created"
-        if self.before != self.after:
+        if dump_yaml(self.before) != dump_yaml(self.after):
             return "updated"
         return "exists, left as it is" if self.document.kind == "page" else "unchanged"
 

@@ -14,7 +14,7 @@ from contexts.core.hits import quoted
 from contexts.core.limits import check_key
 from contexts.storage.connection import borrowed_connection, query
 from pipelines.definitions.compiler import Compiled
-from pipelines.definitions.schema import InvalidDefinition
+from pipelines.definitions.schema import InvalidDefinition, parse_definition
 from pipelines.models import PipelineVersion, StoredPipeline, Webhook
 from pipelines.services.catalogue import StoredCatalogue
 
@@ -115,7 +115,7 @@ def _store(pipeline: StoredPipeline, data: object, actor: Actor, alone: bool = T
             raise Conflict(f"a pipeline named {name!r} already exists.", field="name")
         if pipeline.pk:
             _check_uncalled(pipeline.name, "renamed", also=compiled.calls | compiled.followed("pipeline"))
-    elif data == pipeline.current.definition:
+    elif _is_unchanged(pipeline.current.definition, data):
         return pipeline
     version = new_version(data, compiled, actor, pipeline.current.number + 1 if pipeline.pk else 1)
     pipeline.name, pipeline.current = name, version
@@ -125,6 +125,11 @@ def _store(pipeline: StoredPipeline, data: object, actor: Actor, alone: bool = T
     if alone:
         check_callers([name])
     return pipeline
+
+
+def _is_unchanged(old: object, new: object) -> bool:
+    """`==` alone takes 1 for true, and misses the order of a JSON schema's fields, which is the order of the answer."""
+    return old == new and parse_definition(old).model_dump_json() == parse_definition(new).model_dump_json()
 
 
 def check_callers(changed: Collection[str]) -> None:

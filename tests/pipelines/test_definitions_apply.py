@@ -196,3 +196,25 @@ def test_the_schema_accepts_real_files_and_catches_slips():
     for slip in ("{use: increment, key: n, bye: 1}", "{use: increment}", "{use: incr}", "{use: stop, when: []}"):
         assert not validator.is_valid(with_action(slip))
     assert not validator.is_valid({"models": [{"name": "m", "provider": "other"}]})
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("{properties: {answer: {}, reason: {}}}", "{properties: {reason: {}, answer: {}}}"),
+        ("{const: 1}", "{const: true}"),
+    ],
+)
+def test_a_change_that_python_takes_for_equal_is_still_saved(apply, before, after):
+    definition = "{name: judge, steps: [{model: preview, json_schema: SCHEMA}]}"
+    apply(definition.replace("SCHEMA", before))
+
+    assert apply(definition.replace("SCHEMA", after)).startswith("pipeline judge: updated")
+    stored = StoredPipeline.objects.get().current.definition["steps"][0]["json_schema"]
+    assert json.dumps(stored) == json.dumps(load_yaml(after))
+
+
+def test_the_order_of_a_definitions_own_fields_is_no_change(apply):
+    apply("{name: judge, steps: [{model: preview, name: ask}]}")
+
+    assert apply("{steps: [{name: ask, model: preview}], name: judge}") == "pipeline judge: unchanged\n"
