@@ -30,7 +30,7 @@ _PAGE_ARGUMENT = re.compile(
     rf"""(\b(?:lore\({_ARGUMENT},|turns\(|elements\(|(?:lore|turns)\((?:{_ARGUMENT},)+\s*(?=page\s*=))"""
     rf"""\s*(?:page\s*=\s*)?)({_QUOTED})(?=\s*[,)])"""
 )
-_NOT_TEMPLATES = ("name", "description", "vars", "json_schema", "meta_page_keys")
+_NOT_TEMPLATES = ("name", "description", "metadata", "json_schema", "meta_page_keys")
 
 
 def follow_renamed_page(old_key: str, new_key: str, actor: Actor, **signal: Any) -> None:
@@ -77,7 +77,7 @@ class _Rename:
     def _field(self, spec: Spec, name: str, value: Any) -> Any:
         if name == "page_keys" or (isinstance(spec, WriteBack) and name == "pages"):
             keys = split_key_templates(value)
-            return [self._key(key) for key in keys] if self.old in keys else value
+            return [self._key(key) for key in keys] if self.old in keys else self.within(value, value)
         if isinstance(spec, Definition) and name == "conversation":
             return self._key(value)
         if name == "page_templates":
@@ -86,7 +86,9 @@ class _Rename:
             return {self.new if key == self.old else key: window for key, window in value.items()}
         if name.endswith("when") and isinstance(value, str):
             return self._expression(value)
-        return value if name in _NOT_TEMPLATES else self.within(getattr(spec, name), value)
+        # The definition's own `vars` are defaults, which are data. Those of a call or a follow-up are templates.
+        is_data = name in _NOT_TEMPLATES or (isinstance(spec, Definition) and name == "vars")
+        return value if is_data else self.within(getattr(spec, name), value)
 
     def _implied(self, spec: Spec) -> dict[str, list[str]]:
         if self.old == DEFAULT_PAGE:

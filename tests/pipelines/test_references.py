@@ -69,3 +69,22 @@ def test_a_rename_that_a_pipeline_cannot_follow_is_refused(monkeypatch):
     with pytest.raises(Conflict, match="'ask' names this page"):
         update_page("world", {"key": "realm"}, actor=PYTHON)
     assert Page.objects.get().key == "world"
+
+
+def test_a_page_is_followed_in_every_template_but_not_in_plain_data():
+    definition = """
+    name: caller
+    vars: {quoted: {default: '{{ lore("a", "world") }}'}}
+    steps:
+      - {kind: pipeline, pipeline: callee, vars: {topic: '{{ lore("a", "PAGE") }}'}}
+      - {page_keys: ['room:{{ lore("room", "PAGE") }}']}
+      - kind: pump_station
+        metadata: {quoted: '{{ lore("a", "world") }}'}
+        dispatch: {model: preview}
+        paths: [{name: rest, description: Rests., function: {use: stop}}]
+    """
+    store_page("world")
+    store_pipeline({"name": "callee", "steps": [{"model": "preview"}]})
+    store_pipeline(load_yaml(definition.replace("PAGE", "world")))
+    update_page("world", {"key": "realm"}, actor=PYTHON)
+    assert current("caller").definition == load_yaml(definition.replace("PAGE", "realm"))
