@@ -9,7 +9,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, TypeVar
 
 from contexts.access import current_actor
-from contexts.backend import Backend, HeldPage, StorageMode
+from contexts.backends.base import Backend, HeldPage, StorageMode
+from contexts.backends.memory import Memory
 from contexts.core.errors import BadInput, Conflict, ContextError, Stale
 from contexts.core.limits import check_key
 from contexts.core.merging import difference
@@ -17,11 +18,10 @@ from contexts.core.minibank import MiniBank
 from contexts.core.snapshot import Snapshot
 from contexts.core.window import ContextWindow
 from contexts.core.writeback import NOTHING_WRITTEN, OnConflict, PageWrite, WriteResult
-from contexts.memory import Memory
 
 if TYPE_CHECKING:
+    from contexts.backends.database import Database
     from contexts.remote.server import Server
-    from contexts.storage.database import Database
 
 __all__ = ["DEFAULT_PAGE", "ContextBank", "StorageMode"]
 
@@ -247,7 +247,7 @@ def _database() -> "Database":
             "Stored pages need the database: call django.setup() first, or ContextBank.connect(url, api_key), "
             "or create the page with ContextBank.emplace(key, window, mode=StorageMode.MEMORY_ONLY)."
         )
-    from contexts.storage.database import Database
+    from contexts.backends.database import Database
 
     return Database(current_actor.get())
 

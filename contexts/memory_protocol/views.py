@@ -9,11 +9,11 @@ from contexts.api.access import CREATE, DELETE, READ, WRITE
 from contexts.api.base import ApiView, Operation, json_response
 from contexts.api.errors import Failure
 from contexts.api.requests import check_size
+from contexts.backends.database import Database
 from contexts.core.errors import BadInput, ContextError
 from contexts.core.limits import check_key, convert, parse_json
 from contexts.memory_protocol import locks, pages, queries, todos
 from contexts.services.pages import delete_page
-from contexts.storage.database import Database
 
 # The answer to a POST is all that is stored.
 STORE = replace(WRITE, also="read")

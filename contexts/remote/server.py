@@ -12,7 +12,7 @@ from urllib.parse import urlencode, urlsplit
 from msgspec import Struct
 
 from contexts.access import current_actor
-from contexts.backend import StorageMode
+from contexts.backends.base import StorageMode
 from contexts.core.cache import DEFAULT_BYTES, PageCache
 from contexts.core.changes import Change, without_position
 from contexts.core.entry import new_id

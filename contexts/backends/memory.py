@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from msgspec import structs
 
-from contexts.backend import StorageMode
+from contexts.backends.base import StorageMode
 from contexts.core.changes import Change, entry_keys
 from contexts.core.draft import Draft
 from contexts.core.entry import PageSettings, new_id
