@@ -40,10 +40,12 @@ class FieldDifference(NamedTuple):
         return str(field and field.label) if field and field.label else self.name.replace("_", " ").capitalize()
 
     @property
-    def runs(self) -> list[tuple[str, str]]:
-        """Stretches of text, each tagged `del`, `ins` or `same`."""
+    def stretches(self) -> list[tuple[str, str]]:
+        """The text in pieces, each tagged `del`, `ins` or `same`."""
         return [
-            (tag, _abridged(text) if tag == "same" else text) for tag, text in _runs(self.before, self.after) if text
+            (tag, _abridged(text) if tag == "same" else text)
+            for tag, text in _stretches(self.before, self.after)
+            if text
         ]
 
 
@@ -57,7 +59,7 @@ class Difference(NamedTuple):
     warning: str = ""
 
 
-def _runs(before: str, after: str) -> Iterator[tuple[str, str]]:
+def _stretches(before: str, after: str) -> Iterator[tuple[str, str]]:
     old, new = _WORDS.findall(before), _WORDS.findall(after)
     start = _alike(old, new)
     end = _alike(old[start:][::-1], new[start:][::-1])

@@ -7,14 +7,15 @@ from contexts.admin import (
     bulk,
     entries,
     entry_table,
+    health,
     history,
     items,
     minibanks,
     pages,
     proposals,
     purging,
-    testing,
     transfer,
+    trial,
 )
 from contexts.admin.base import ScreenAdmin, View, screen
 from contexts.admin.frame import ADD, CHANGE, DELETE, VIEW
@@ -34,7 +35,7 @@ class PageAdmin(ScreenAdmin):
             ("bin/", pages.page_bin, "bin", VIEW, DELETE),
             ("purge/", purging.purge, "purge", PURGE, PURGE),
             ("undo/", history.undo, "undo", None, CHANGE),
-            ("test/", testing.try_text, "test", VIEW, VIEW),
+            ("test/", trial.try_text, "test", VIEW, VIEW),
             # Importing also needs add or change permission, by whether the page exists.
             ("import/", transfer.import_file, "import", VIEW, VIEW),
             ("import/progress/", transfer.progress, "import_progress", VIEW, None),
@@ -45,8 +46,8 @@ class PageAdmin(ScreenAdmin):
             (one + "entry/", entries.edit, "entry", VIEW, CHANGE),
             (one + "entry/add/", entries.add, "entry_add", CHANGE, CHANGE),
             (one + "entry/delete/", entries.delete, "entry_delete", None, CHANGE),
-            (one + "test/", testing.try_text, "test", VIEW, VIEW),
-            (one + "health/", testing.health, "health", VIEW, None),
+            (one + "test/", trial.try_text, "test", VIEW, VIEW),
+            (one + "health/", health.report, "health", VIEW, None),
             (one + "elements/", items.elements, "elements", VIEW, CHANGE),
             (one + "conversation/", items.conversation, "conversation", VIEW, CHANGE),
             (one + "history/", history.revisions, "history", VIEW, None),

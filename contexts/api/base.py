@@ -17,7 +17,7 @@ from rest_framework.request import Request
 from rest_framework.views import APIView
 
 from contexts.access import Actor
-from contexts.api import keys  # noqa: F401 - registers the converters that routes name
+from contexts.api import converters  # noqa: F401 - registers the converters that routes name
 from contexts.api.access import Caller, Need
 from contexts.api.errors import Error, Failure, failure_of, headers_for
 from contexts.api.paging import ListQuery, paginate

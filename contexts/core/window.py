@@ -28,7 +28,7 @@ from contexts.core.selection import select_lore
 from contexts.core.shelf import Origin
 from contexts.core.snapshot import Snapshot
 from contexts.core.tokens import TokenCounter, estimate_tokens
-from contexts.core.views import Elements, History, LoreBook
+from contexts.core.window_parts import Elements, History, LoreBook
 
 
 class _Serialised(Struct, forbid_unknown_fields=True):

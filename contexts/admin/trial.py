@@ -1,4 +1,4 @@
-"""The test box and the health check. Neither writes anything."""
+"""The test box: what a text would pull into a prompt, and why. It writes nothing."""
 
 import re
 from collections.abc import Iterator
@@ -10,12 +10,9 @@ from django.http import HttpRequest, HttpResponse
 from contexts.admin.base import actor_of, errors_on, show
 from contexts.admin.fields import Keys, Line, Text
 from contexts.admin.frame import (
-    ROWS,
     all_pages,
-    entries_of,
     last_budget,
     live_page,
-    number_in,
     open_url,
     posted,
     remember_budget,
@@ -25,7 +22,6 @@ from contexts.core.errors import BadInput
 from contexts.core.limits import LIMITS, check_key, check_text
 from contexts.models import Page
 from contexts.services.explaining import Span, Trial
-from contexts.services.health import check_health
 from contexts.services.minibanks import get_minibank
 from contexts.services.selecting import DEFAULT_BUDGET
 
@@ -111,12 +107,3 @@ def _pieces(text: str, spans: list[Span]) -> Iterator[tuple[str, Span | None]]:
             yield text[max(at, span.start) : span.end], span
             at = span.end
     yield text[at:], None
-
-
-def health(request: HttpRequest, page_id: int) -> HttpResponse:
-    page = live_page(page_id)
-    budget = number_in(request, "budget", last_budget(request))
-    checks = check_health(entries_of(request, page), budget)
-    failed = [(check, check.findings[:ROWS], max(len(check.findings) - ROWS, 0)) for check in checks if check.findings]
-    passed = [check.name for check in checks if not check.findings]
-    return show_page(request, page, "health", "health", failed=failed, passed=passed, budget=budget)
