@@ -19,9 +19,9 @@ from pipelines.admin.run_form import RunForm
 from pipelines.admin.runs import run_context
 from pipelines.admin.shapes import editor_shapes
 from pipelines.admin.versions import CRUMBS, difference
-from pipelines.definitions.compiler import Compiled
+from pipelines.definitions.compiled import Compiled
 from pipelines.definitions.files import dump_yaml, load_yaml
-from pipelines.definitions.schema import InvalidDefinition, parse_definition
+from pipelines.definitions.parsing import InvalidDefinition, parse_definition
 from pipelines.models import LanguageModel, StoredPipeline
 from pipelines.runs import start_trial
 from pipelines.services.catalogue import PREVIEW

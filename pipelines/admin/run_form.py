@@ -8,7 +8,7 @@ from django import forms
 
 from contexts.admin.base import errors_on
 from pipelines.admin.common import TextField
-from pipelines.definitions.compiler import Compiled
+from pipelines.definitions.compiled import Compiled
 from pipelines.definitions.schema import Variable
 from pipelines.engine.content import as_text
 from pipelines.models import Run

@@ -6,7 +6,8 @@ from contexts.api.base import ApiView, Operation
 from contexts.api.paging import ListQuery, only, where_given
 from contexts.api.shapes import COMPONENT, list_of, output, reference
 from contexts.core.errors import BadInput, Stale
-from pipelines.definitions.schema import Definition, parse_definition
+from pipelines.definitions.parsing import parse_definition
+from pipelines.definitions.schema import Definition
 from pipelines.models import PipelineVersion, StoredPipeline
 from pipelines.services import pipelines
 

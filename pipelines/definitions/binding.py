@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 from pydantic import ValidationError
 
 from contexts.core.errors import BadInput
-from pipelines.definitions.schema import Action, faults_of
+from pipelines.definitions.parsing import faults_of
+from pipelines.definitions.schema import Action
 from pipelines.definitions.templates import ConditionTemplate, KeyTemplate, Template
 from pipelines.engine.content import Content, as_text
 from pipelines.hooks import Condition, Option, PageKey, registry

@@ -9,7 +9,7 @@ from pipelines.definitions.templates import Template, known_at_start
 from pipelines.engine import Content
 
 if TYPE_CHECKING:
-    from pipelines.definitions.compiler import Compiled
+    from pipelines.definitions.compiled import Compiled
 
 
 @dataclass(frozen=True)

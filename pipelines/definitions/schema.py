@@ -2,12 +2,10 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag, ValidationError
+from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag
 
 from contexts.core.changes import Scheme
 from contexts.core.entry import MAX_IDLE_DAYS
-from contexts.core.errors import BadInput
-from contexts.core.limits import check_json
 from contexts.core.writeback import OnConflict, WriteMode
 from pipelines.engine.containers import limits
 from pipelines.engine.execution import DEFAULT_LOOP_LIMIT, MAX_THREADS
@@ -28,17 +26,6 @@ Keys = Annotated[
 Tokens = Annotated[int, Field(ge=0, le=10**9)]
 Count = Annotated[int, Field(ge=1, le=1_000)]
 Seconds = Annotated[float, Field(gt=0, le=30 * 24 * 3600)]
-
-
-class InvalidDefinition(BadInput):
-    """Every fault found. As an error it reads as the first of them."""
-
-    def __init__(self, errors: list[BadInput]) -> None:
-        super().__init__(errors[0].message, field=errors[0].field)
-        self.errors = errors
-
-    def __str__(self) -> str:
-        return "\n".join(map(str, self.errors))
 
 
 class Spec(BaseModel):
@@ -310,40 +297,3 @@ class Definition(Spec):
 _RECURSIVE: list[type[Spec]] = [BranchSpec, WorkerSpec, PathSpec, *STEP_KINDS.values()]
 for _spec in _RECURSIVE:
     _spec.model_rebuild()
-
-
-def parse_definition(data: object) -> Definition:
-    if not isinstance(data, dict):
-        raise InvalidDefinition([BadInput("must be an object with a name and steps.", field="definition")])
-    try:
-        return Definition.model_validate(check_json(data, ""))
-    except BadInput as error:
-        raise InvalidDefinition([error]) from None
-    except ValidationError as error:
-        raise InvalidDefinition(faults_of(error)) from None
-
-
-def faults_of(error: ValidationError) -> list[BadInput]:
-    """One for each field at fault."""
-    faults: dict[str, BadInput] = {}
-    for fault in error.errors(include_url=False):
-        parts = [
-            part for part in fault["loc"] if part not in ("[key]", "str", "bool") and not str(part).startswith("<")
-        ]
-        if fault["type"] == "union_tag_invalid":
-            parts.append("kind")
-        field = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in parts).lstrip(".")
-        message = _MESSAGES.get(
-            fault["type"], fault["msg"].replace("Input should", "must").replace("String should", "must")
-        )
-        faults.setdefault(field, BadInput(f"{message}.", field=field))
-    return list(faults.values())
-
-
-_MESSAGES = {
-    "extra_forbidden": "is not a known field",
-    "missing": "is required",
-    "union_tag_invalid": f"must be one of {', '.join(STEP_KINDS)}",
-    "model_type": "must be an object",
-    "string_pattern_mismatch": "must not be blank, and a step's name must not contain / or #",
-}

@@ -8,9 +8,10 @@ from django.db.models import Q
 from django.db.models.functions import Now
 
 from contexts.access import Actor
+from contexts.core.entry import Turn as ConversationTurn
 from contexts.core.writeback import WriteResult
 from contexts.models import beyond_prefixes
-from pipelines.engine.host import Answering
+from pipelines.engine.host import Answering, RunInfo
 from pipelines.engine.model import Usage
 from pipelines.engine.records import StepRecord
 from pipelines.models.definitions import PipelineVersion
@@ -148,6 +149,12 @@ class Run(models.Model):
     @property
     def answering(self) -> Answering:
         return msgspec.json.decode(self.answering_json, type=Answering)
+
+    @property
+    def info(self) -> RunInfo:
+        """The run as the engine, hooks and templates see it."""
+        history = msgspec.json.decode(self.history_json, type=list[ConversationTurn])
+        return RunInfo(str(self.pk), self.input, self.created_at, self.due_at, history, self.answering)
 
     @property
     def usage(self) -> Usage:

@@ -13,11 +13,11 @@ from pipelines.models import Run
 from pipelines.observing import RunAttempt, attempting
 from pipelines.runs.durable import DurableHost
 from pipelines.runs.ending import end_run
+from pipelines.runs.known_pages import run_pages
 from pipelines.runs.leases import hand_back
 from pipelines.runs.new_pages import NewPages
 from pipelines.runs.purging import erase_runs
 from pipelines.runs.queue import Claim
-from pipelines.runs.starting import run_pages
 from pipelines.runs.transactions import is_outage
 from pipelines.schedules.marks import page_is_gone
 from pipelines.services.catalogue import compiled_for

@@ -13,8 +13,8 @@ from pipelines.engine import Pipe
 from pipelines.engine.execution import inside
 from pipelines.models import Run, Turn
 from pipelines.runs.ending import end_run
+from pipelines.runs.known_pages import run_pages
 from pipelines.runs.queue import BLOCKERS
-from pipelines.runs.starting import run_pages
 from pipelines.runs.waking import wake_workers
 from pipelines.services.catalogue import StoredCatalogue
 

@@ -32,7 +32,6 @@ from pipelines.runs.ending import SET_USAGE, end_run
 from pipelines.runs.new_pages import NewPages
 from pipelines.runs.progress import Progress
 from pipelines.runs.purging import erase_if_purged
-from pipelines.runs.starting import run_info
 from pipelines.runs.transactions import is_outage, leased_transaction
 from pipelines.schedules.marks import mark_done
 
@@ -91,7 +90,7 @@ _TAKE_SLOT = """
 class DurableHost(Host):
     def __init__(self, run: Run, draining: threading.Event, started: threading.Event) -> None:
         """`started` is set when a scheduled run first reaches a model."""
-        super().__init__(run_info(run))
+        super().__init__(run.info)
         self.row, self.actor = run, run.actor
         self.spent = run.usage
         self.draining, self._started = draining, started

@@ -14,12 +14,12 @@ from contexts.core.limits import make_storable
 from pipelines.definitions.binding import filled
 from pipelines.definitions.compiler import Compiler
 from pipelines.definitions.follow_ups import Sequel, compile_follow_ups
-from pipelines.definitions.schema import parse_definition
+from pipelines.definitions.parsing import parse_definition
 from pipelines.engine import Content
 from pipelines.engine.step import text_of
 from pipelines.models import Delivery, FollowUp, Run, RunPage
 from pipelines.models.runs import MAX_CHAIN
-from pipelines.runs.starting import run_info, start_run
+from pipelines.runs.starting import start_run
 from pipelines.runs.transactions import is_outage
 from pipelines.services.catalogue import StoredCatalogue
 from pipelines.services.webhooks import get_webhook
@@ -34,7 +34,7 @@ def start_follow_ups(run_id: uuid.UUID) -> None:
     sequels = [sequel for sequel in _sequels(run.version.definition_json) if sequel.ending == ending]
     # The runs that this one starts share what is left of its allowance, so a chain is bounded however it branches.
     chain_left = run.chain_left // max(sum(sequel.kind == "pipeline" for sequel in sequels), 1) - 1
-    content = Content(run.output or "", vars=run.vars, run=dataclasses.replace(run_info(run), error=run.error))
+    content = Content(run.output or "", vars=run.vars, run=dataclasses.replace(run.info, error=run.error))
     content.settled_input = run.input
     for sequel in sequels:
         record = FollowUp(run=run, kind=sequel.kind, name=sequel.name)

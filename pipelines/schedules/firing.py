@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from contexts.core.errors import ContextError
 from contexts.storage.connection import query
-from pipelines.definitions.compiler import Compiled
+from pipelines.definitions.compiled import Compiled
 from pipelines.models import Firing, Run, Schedule
 from pipelines.runs.starting import accept, insert_runs, pin_version, requested_run
 from pipelines.runs.transactions import is_outage, leased_transaction

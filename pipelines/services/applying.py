@@ -17,7 +17,7 @@ from contexts.models import Page, StoredMiniBank
 from contexts.services.minibanks import save_minibank
 from contexts.services.pages import create_page
 from contexts.services.transfer import import_page
-from pipelines.definitions.compiler import Compiled
+from pipelines.definitions.compiled import Compiled
 from pipelines.definitions.files import dump_yaml
 from pipelines.models import LanguageModel, Schedule, StoredPipeline, Webhook
 from pipelines.services.catalogue import StoredCatalogue

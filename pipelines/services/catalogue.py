@@ -7,8 +7,9 @@ from datetime import datetime
 from cachetools import LRUCache, cached
 
 from contexts.core.errors import BadInput
-from pipelines.definitions.compiler import Compiled, compile_definition
-from pipelines.definitions.schema import parse_definition
+from pipelines.definitions.compiled import Compiled
+from pipelines.definitions.compiler import compile_definition
+from pipelines.definitions.parsing import parse_definition
 from pipelines.engine.model import Model
 from pipelines.models import LanguageModel, PipelineVersion, Run, StoredPipeline
 from pipelines.providers import PreviewModel

@@ -13,8 +13,8 @@ from contexts.core.errors import BadInput, Conflict, Forbidden, NotFound, Stale
 from contexts.core.hits import quoted
 from contexts.core.limits import check_key
 from contexts.storage.connection import borrowed_connection, query
-from pipelines.definitions.compiler import Compiled
-from pipelines.definitions.schema import InvalidDefinition, parse_definition
+from pipelines.definitions.compiled import Compiled
+from pipelines.definitions.parsing import InvalidDefinition, parse_definition
 from pipelines.models import PipelineVersion, StoredPipeline, Webhook
 from pipelines.services.catalogue import StoredCatalogue
 

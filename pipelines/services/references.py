@@ -7,16 +7,8 @@ from typing import Any
 from contexts.access import Actor
 from contexts.bank import DEFAULT_PAGE
 from contexts.core.errors import Conflict
-from pipelines.definitions.schema import (
-    Action,
-    ContextStep,
-    Definition,
-    InvalidDefinition,
-    Spec,
-    WindowSpec,
-    WriteBack,
-    parse_definition,
-)
+from pipelines.definitions.parsing import InvalidDefinition, parse_definition
+from pipelines.definitions.schema import Action, ContextStep, Definition, Spec, WindowSpec, WriteBack
 from pipelines.definitions.templates import split_key_templates
 from pipelines.hooks import Condition, PageKey, registry
 from pipelines.models import StoredPipeline

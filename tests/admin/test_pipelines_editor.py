@@ -6,7 +6,8 @@ from django.urls import reverse
 from pipelines.admin.diagram import Diagram
 from pipelines.admin.shapes import editor_shapes
 from pipelines.definitions.files import load_yaml
-from pipelines.definitions.schema import STEP_KINDS, parse_definition
+from pipelines.definitions.parsing import parse_definition
+from pipelines.definitions.schema import STEP_KINDS
 from pipelines.hooks import PageKey, hook
 from pipelines.models import Run, StoredPipeline
 from pipelines.runs import run_queued

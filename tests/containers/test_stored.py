@@ -7,7 +7,7 @@ import yaml
 from contexts.access import PYTHON, Actor
 from contexts.bank import ContextBank
 from contexts.core.errors import BadInput, Conflict, Forbidden
-from pipelines.definitions.schema import InvalidDefinition
+from pipelines.definitions.parsing import InvalidDefinition
 from pipelines.hooks import hook
 from pipelines.models import Turn
 from pipelines.runs import run_queued, start_run

@@ -1,0 +1,76 @@
+"""What compiling gives: the engine's pipeline, with the pages, variables and other pipelines that it uses."""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from contexts.core.errors import BadInput
+from pipelines.definitions.calls import CallSite
+from pipelines.definitions.follow_ups import Sequel
+from pipelines.definitions.schema import (
+    Definition,
+)
+from pipelines.definitions.templates import KeyTemplate, Template
+from pipelines.engine import Pipeline
+
+
+@dataclass
+class Compiled:
+    """A pipeline, and what must be known about it before it runs."""
+
+    definition: Definition
+    pipeline: Pipeline = field(default_factory=Pipeline)
+    models: set[str] = field(default_factory=set)
+    calls: set[str] = field(default_factory=set)
+    call_sites: list[CallSite] = field(default_factory=list)
+    step_names: set[str] = field(default_factory=set)
+    # How deep its containers nest, through calls too.
+    depth: int = 0
+    templates: list[Template] = field(default_factory=list)
+    pulled: list[KeyTemplate] = field(default_factory=list)
+    minibanks: list[KeyTemplate] = field(default_factory=list)
+    written: list[KeyTemplate] = field(default_factory=list)
+    conversation: KeyTemplate | None = None
+    page_templates: list[tuple[KeyTemplate, KeyTemplate]] = field(default_factory=list)
+    follow_ups: list[Sequel] = field(default_factory=list)
+
+    def followed(self, kind: str) -> set[str]:
+        """The names of the pipelines, or of the webhooks, that follow it."""
+        return {sequel.name for sequel in self.follow_ups if sequel.kind == kind}
+
+    @functools.cached_property
+    def has_page_templates(self) -> bool:
+        return bool(self.page_templates) or any(site.callee.has_page_templates for site in self.call_sites)
+
+    @functools.cached_property
+    def used_vars(self) -> dict[str, bool]:
+        """The variables that its templates use, and for each whether a page key is among them."""
+        used: dict[str, bool] = {}
+        for template in self.templates:
+            for name in sorted(template.used_vars):
+                used[name] = used.get(name, False) or isinstance(template, KeyTemplate)
+        for site in self.call_sites:
+            for name, in_key in site.needed_vars():
+                used[name] = used.get(name, False) or in_key
+        return used
+
+    @functools.cached_property
+    def visible_steps(self) -> set[str]:
+        """What `steps.NAME` may name: its own steps, and those of the pipelines that it calls."""
+        return self.step_names.union(*(site.callee.visible_steps for site in self.call_sites))
+
+    @property
+    def defaults(self) -> dict[str, Any]:
+        return {name: one.default for name, one in self.definition.vars.items() if "default" in one.model_fields_set}
+
+    def with_defaults(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """A run's variables. Refuses them if one that a template uses is missing, or is blank in a page key."""
+        values = self.defaults | dict(given)
+        for name, in_key in self.used_vars.items():
+            if name not in values:
+                raise BadInput("is used by the pipeline, and was not given.", field=f"vars.{name}")
+            value = values[name]
+            if in_key and (value is None or (isinstance(value, str) and not value.strip())):
+                raise BadInput("is part of a page key, so it must not be blank.", field=f"vars.{name}")
+        return values
