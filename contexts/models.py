@@ -1,11 +1,12 @@
 """Pages as rows. Read them freely; write only through `contexts.services`, which keeps versions and history."""
 
 import uuid
+from typing import Any
 
 import msgspec
 from django.db import models
 from django.db.models import Q
-from django.db.models.functions import Now
+from django.db.models.functions import Collate, Now
 
 from contexts import remote_models  # noqa: F401 - Django finds an app's models through this module
 from contexts.access import Actor
@@ -20,6 +21,12 @@ def within_prefixes(field: str, actor: Actor) -> Q:
 
 def beyond_prefixes(field: str, actor: Actor) -> Q:
     return ~within_prefixes(field, actor) if actor.prefixes else Q(pk__in=[])
+
+
+def containing(rows: models.QuerySet[Any], field: str, text: str) -> models.QuerySet[Any]:
+    """The rows whose `field` contains `text`, in any case."""
+    # Keys are stored under the "C" collation, which folds the case of ASCII alone.
+    return rows.alias(foldable=Collate(field, "default")).filter(foldable__icontains=text) if text else rows
 
 
 class PageQuerySet(models.QuerySet["Page"]):

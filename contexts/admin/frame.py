@@ -6,7 +6,6 @@ from urllib.parse import quote, urlencode
 
 from django.contrib import messages
 from django.db.models import Model, QuerySet
-from django.db.models.functions import Collate
 from django.http import HttpRequest, HttpResponse, QueryDict
 from django.urls import reverse
 from django.utils.html import format_html
@@ -15,7 +14,7 @@ from contexts.admin.base import Crumbs, actor_of, show
 from contexts.core.entry import LoreEntry
 from contexts.core.errors import BadInput, NotFound
 from contexts.core.shelf import Shelf
-from contexts.models import Page
+from contexts.models import Page, containing
 from contexts.services.pages import get_snapshot
 from contexts.services.selecting import DEFAULT_BUDGET
 
@@ -143,11 +142,6 @@ def newest_first(request: HttpRequest, rows: QuerySet[M], field: str, size: int 
         "first_url": "below" in request.GET and url_with(request, below=None),
         "next_url": len(found) > size and url_with(request, below=getattr(found[size - 1], field)),
     }
-
-
-def containing(rows: QuerySet[Any], field: str, search: str) -> QuerySet[Any]:
-    # Keys are stored under the "C" collation, which folds the case of ASCII alone.
-    return rows.alias(foldable=Collate(field, "default")).filter(foldable__icontains=search)
 
 
 def alphabetical(request: HttpRequest, rows: QuerySet[M], field: str) -> dict[str, Any]:

@@ -18,7 +18,6 @@ from contexts.admin.frame import (
     all_pages,
     alphabetical,
     announce,
-    containing,
     live_page,
     newest_first,
     number_in,
@@ -27,7 +26,7 @@ from contexts.admin.frame import (
     show_page,
 )
 from contexts.core.entry import Language
-from contexts.models import Page, StoredMiniBank
+from contexts.models import Page, StoredMiniBank, containing
 from contexts.services.pages import clone_page, create_page, delete_page, get_page, restore_page, update_page
 
 

@@ -8,11 +8,11 @@ from msgspec import Meta, structs
 from contexts.api.access import CREATE, DELETE, READ, WRITE
 from contexts.api.base import ApiView, Operation
 from contexts.api.entries import NewEntry
-from contexts.api.paging import ListQuery, containing, only, where_given
+from contexts.api.paging import ListQuery, only, where_given
 from contexts.api.shapes import Input, fields_of, fields_of_model, given, list_of, output, partial
 from contexts.core.changes import Scheme
 from contexts.core.entry import PageSettings
-from contexts.models import ContextElement, Page
+from contexts.models import ContextElement, Page, containing
 from contexts.services import pages
 from contexts.services.entries import remove_entries
 
@@ -46,7 +46,7 @@ class PageQuery(ListQuery, kw_only=True):
     search: Annotated[str, Meta(description="The key contains this, in any case.")] = ""
 
     def filter(self, rows: Any) -> Any:
-        return containing(rows.filter(**where_given(key__startswith=self.prefix)), self.search, "key")
+        return containing(rows.filter(**where_given(key__startswith=self.prefix)), "key", self.search)
 
 
 class PageBase(ApiView):

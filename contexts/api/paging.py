@@ -6,8 +6,7 @@ from typing import Annotated, Any
 
 import msgspec
 from django.core.exceptions import ValidationError
-from django.db.models import Q, QuerySet
-from django.db.models.functions import Collate
+from django.db.models import QuerySet
 from django.http import HttpRequest
 from msgspec import Meta
 
@@ -48,15 +47,6 @@ def place_in(cursor: str, rows: QuerySet[Any], field: str) -> Any:
         return rows.model._meta.get_field(field).to_python(place)
     except (ValueError, ValidationError, msgspec.DecodeError):
         raise BadInput("is not one that this list gave out.", field="cursor") from None
-
-
-def containing(rows: QuerySet[Any], text: str, *fields: str) -> QuerySet[Any]:
-    """The rows in which any of `fields` contains `text`, in any case."""
-    if not text:
-        return rows
-    # Keys sort by byte, and under that collation only ASCII has case.
-    folded = {f"folded_{field}": Collate(field, "default") for field in fields}
-    return rows.alias(**folded).filter(Q(*((f"{name}__icontains", text) for name in folded), _connector=Q.OR))
 
 
 def only(rows: QuerySet[Any], missing: str) -> Any:
