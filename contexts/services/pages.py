@@ -11,6 +11,7 @@ from contexts.access import Actor
 from contexts.core.changes import SCHEMES, AddElement, Change, Configure, Scheme, SetEntry
 from contexts.core.entry import Element, make_entry
 from contexts.core.errors import BadInput, Conflict, NotFound, Stale
+from contexts.core.garbage import collector_paused
 from contexts.core.limits import LIMITS, check_key, check_text
 from contexts.core.merging import as_changes, element_changes, under_scheme
 from contexts.core.snapshot import Snapshot
@@ -165,6 +166,7 @@ def merge_into_page(
     return change_page(key, under_scheme(changes, scheme), actor=actor, action="merge", expected=expected)
 
 
+@collector_paused()
 def clone_page(key: str, new_key: str, *, actor: Actor) -> Page:
     original = get_snapshot(key, actor=actor)
     with lock_page(check_key(new_key), actor, must_exist=False) as page:

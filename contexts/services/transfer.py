@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from contexts.access import Actor
 from contexts.core.errors import BadInput
+from contexts.core.garbage import collector_paused
 from contexts.core.limits import check_key
 from contexts.formats import native, sheets, tpipe, world_info
 from contexts.formats.files import read_file
@@ -43,6 +44,7 @@ class Export(NamedTuple):
     filename: str
 
 
+@collector_paused()
 def import_page(
     key: str,
     data: bytes,
