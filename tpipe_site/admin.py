@@ -6,12 +6,15 @@ from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.urls import reverse
 from django.utils import timezone
+from django.utils.html import format_html
 from unfold.admin import ModelAdmin
 from unfold.widgets import UnfoldAdminCheckboxSelectMultipleWidget, UnfoldAdminTextareaWidget
 
 from contexts.admin.base import show
 from tpipe_site import users  # noqa: F401 - registers their screens
 from tpipe_site.models import ApiKey, default_scopes
+
+_WRAPPING_CHOICE = '<span class="whitespace-normal">{}: {}</span>'
 
 
 class LinesField(forms.CharField):
@@ -30,7 +33,8 @@ class LinesField(forms.CharField):
 
 class ApiKeyForm(forms.ModelForm):
     scopes = forms.MultipleChoiceField(
-        choices=[(scope.value, f"{scope.value}: {scope.label}") for scope in ApiKey.Scope],
+        # Unfold keeps a choice on one line, which would make the form wider than a phone.
+        choices=[(scope.value, format_html(_WRAPPING_CHOICE, scope.value, scope.label)) for scope in ApiKey.Scope],
         initial=default_scopes,
         widget=UnfoldAdminCheckboxSelectMultipleWidget,
     )

@@ -153,3 +153,9 @@ def test_a_link_is_picked_from_suggestions_and_the_screens_fit_a_phone(tab, live
         tab.goto(live_server.url + address("Wood", screen, key="Ash"))
         expect(tab.locator("main")).to_be_visible()
         assert tab.evaluate("document.documentElement.scrollWidth") <= 375, screen
+
+
+def test_the_form_for_an_api_key_fits_a_phone(tab, live_server):
+    tab.set_viewport_size({"width": 375, "height": 700})
+    tab.goto(f"{live_server.url}/admin/tpipe_site/apikey/add/")
+    assert tab.evaluate("document.documentElement.scrollWidth") == 375
