@@ -121,7 +121,7 @@ class _Plan:
                 result.status, result.reason = "held", "the pipeline proposes its changes"
         seen = write.seen
         self.deleted = bool(seen and seen.uid and seen.uid != page.uid and self.with_status("applied"))
-        self.conflict = f"the page {self.key!r} was deleted after the run read it" if self.deleted else ""
+        self.conflict = f"the page {self.key!r} was deleted or renamed after the run read it" if self.deleted else ""
         if seen and not self.deleted and write.replacement is None and (keys := self._overtaken(seen)):
             self.conflict = f"{quoted(keys)} on {self.key!r} changed after the run read it"
 
