@@ -83,9 +83,12 @@ def test_the_pool_replaces_connections_that_the_server_closed(transactional_db):
     assert User.objects.count() == 0
 
 
-def test_repeated_statements_are_prepared(db):
+def test_only_statements_that_name_their_parameters_are_prepared(db):
     with connection.cursor() as cursor:
         for number in range(4):
-            cursor.execute("SELECT %s::int + 41", [number])
-        cursor.execute("SELECT statement FROM pg_prepared_statements")
-        assert ("SELECT $1::int + 41",) in cursor.fetchall()
+            cursor.execute("SELECT %(number)s::int + 41", {"number": number})
+            cursor.execute("SELECT %s::int + 42", [number])
+        cursor.execute(
+            "SELECT statement FROM pg_prepared_statements WHERE starts_with(statement, %s)", ["SELECT $1::int +"]
+        )
+        assert cursor.fetchall() == [("SELECT $1::int + 41",)]
