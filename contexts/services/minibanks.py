@@ -26,6 +26,8 @@ def create_minibank(name: str, pages: Sequence[str], *, actor: Actor) -> StoredM
 def update_minibank(
     name: str, *, actor: Actor, pages: Sequence[str] | None = None, new_name: str | None = None
 ) -> StoredMiniBank:
+    # Locked before its pages are read, or a rename would put back the list that someone has just replaced.
+    list(StoredMiniBank.objects.filter(name=check_key(name, "name")).select_for_update())
     bank = get_minibank(name, actor=actor)
     return _store(bank, name if new_name is None else new_name, bank.pages if pages is None else pages, actor)
 
@@ -55,7 +57,6 @@ def _store(bank: StoredMiniBank, name: str, pages: Sequence[str], actor: Actor) 
             raise BadInput(f"{key!r} is given twice.", field=f"pages[{index}]")
     bank.name = check_key(name, "name")
     try:
-        # Saving also takes the row's lock, so two lists of members are never mixed.
         bank.save()
     except IntegrityError:
         raise Conflict(f"a MiniBank named {name!r} already exists.", field="name") from None
