@@ -11,7 +11,7 @@ from contexts.api.errors import Failure
 from contexts.api.requests import check_size
 from contexts.backends.database import Database
 from contexts.core.errors import BadInput, ContextError
-from contexts.core.limits import check_key, convert, parse_json
+from contexts.core.limits import check_containers, check_key, convert, parse_json
 from contexts.memory_protocol import locks, pages, queries, todos
 from contexts.services.pages import delete_page
 
@@ -37,8 +37,10 @@ class ProtocolView(ApiView):
     def body(self, kind: Any) -> Any:
         """JSON, whatever the Content-Type."""
         check_size(self.request._request)
+        body = self.request._request.read()
+        check_containers(body, "body")
         try:
-            return convert(parse_json(self.request._request.read()), kind)
+            return convert(parse_json(body), kind)
         except BadInput as error:
             raise Unparseable(f"The body cannot be read: {error}") from None
 

@@ -282,3 +282,10 @@ def test_so_do_refusals_by_key_size_and_rate(make_client, monkeypatch):
     monkeypatch.setattr(LIMITS, "upload_bytes", 10)
     assert slow.refusal("POST", "bank/p", window(a="1")) == (413, "badRequest")
     assert slow.refusal("GET", "bank/keys") == (429, "server")
+
+
+def test_a_body_of_millions_of_empty_objects_is_refused_unparsed(client):
+    status, answer = client.call("POST", "bank/p", raw='{"spare": [' + "{}," * 5_000_000 + "{}]}")
+
+    assert (status, answer["errorType"]) == (400, "badRequest")
+    assert "more objects" in answer["message"]
