@@ -21,7 +21,7 @@ from contexts.admin.frame import (
     url_with,
 )
 from contexts.core.errors import BadInput
-from contexts.core.limits import convert, parse_json
+from contexts.core.limits import convert, json_text, parse_json
 from contexts.services.browsing import Place, Row, browse, entry_tokens, matching, totals
 from contexts.services.editing import Overtaken, edit_entry
 
@@ -66,7 +66,7 @@ def _shown(row: Row, words: list[str]) -> dict[str, Any]:
         "excerpt": _excerpt(entry.value, words),
         "triggers": triggers[:4],
         "more_triggers": max(len(triggers) - 4, 0),
-        "inline": len(entry.value) <= INLINE_CHARACTERS and msgspec.json.encode(entry.value).decode(),
+        "inline": len(entry.value) <= INLINE_CHARACTERS and json_text(entry.value),
     }
 
 
@@ -77,7 +77,7 @@ def table(request: HttpRequest, page_id: int) -> HttpResponse:
     sums = totals(entries)
 
     def url_from(name: str, place: Place | None) -> str:
-        cursors = {"after": None, "before": None, name: msgspec.json.encode(place).decode()}
+        cursors = {"after": None, "before": None, name: json_text(place)}
         return url_with(request, **cursors) if place else ""
 
     return show_page(

@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Struct, structs
 
 from contexts.core.entry import Element, LoreEntry, Turn
+from contexts.core.limits import json_text
 
 Scheme = Literal["emplace", "append", "preserve", "immutable"]
 SCHEMES: tuple[Scheme, ...] = get_args(Scheme)
@@ -109,7 +110,7 @@ _decoder = msgspec.json.Decoder(list[Change])
 
 
 def encode_changes(changes: list[Change]) -> str:
-    return msgspec.json.encode(changes).decode()
+    return json_text(changes)
 
 
 def decode_changes(text: str) -> list[Change]:

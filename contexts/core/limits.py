@@ -1,4 +1,4 @@
-"""Size limits, and the checks that all text from users passes."""
+"""Size limits, the checks that all text from users passes, and JSON in and out."""
 
 import re
 from dataclasses import dataclass
@@ -119,3 +119,7 @@ def parse_json(text: str | bytes) -> Any:
         raise BadInput(f"the JSON is nested more than {LIMITS.json_depth} levels deep.") from None
     except (msgspec.DecodeError, UnicodeError) as error:
         raise BadInput(f"{error}.") from None
+
+
+def json_text(value: object) -> str:
+    return msgspec.json.encode(value).decode()

@@ -4,9 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-import msgspec
-
-from contexts.core.limits import convert, parse_json
+from contexts.core.limits import convert, json_text, parse_json
 from contexts.core.window import ContextWindow
 
 
@@ -38,7 +36,7 @@ class MiniBank:
         return {key: window.to_dict() for key, window in self.context_map.items()}
 
     def to_json(self) -> str:
-        return msgspec.json.encode(self.to_dict()).decode()
+        return json_text(self.to_dict())
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:

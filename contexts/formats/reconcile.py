@@ -4,13 +4,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
-import msgspec
 from msgspec import structs
 
 from contexts.core.changes import AddElement, AddTurn, Change, Configure, SetEntry
 from contexts.core.entry import Element, LoreEntry, PageSettings, Turn, new_id
 from contexts.core.errors import BadInput
-from contexts.core.limits import LIMITS
+from contexts.core.limits import LIMITS, json_text
 from contexts.core.snapshot import Snapshot
 from contexts.formats.book import FORMAT_NAMES, KEYED_FORMATS, Book, shorten
 from contexts.formats.identity import kept_in, pair_by_key, pair_by_source, source_of
@@ -229,7 +228,7 @@ def _around_first_difference(before: object, after: object) -> tuple[str, str]:
 
 
 def _as_text(value: object) -> str:
-    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
+    return value if isinstance(value, str) else json_text(value)
 
 
 def _shown(text: str) -> str:

@@ -7,12 +7,10 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any, get_args
 
-import msgspec
-
 from contexts.core.entry import KEY_LISTS, LoreEntry, SecondaryLogic, make_entry
 from contexts.core.errors import BadInput
 from contexts.core.hits import quoted
-from contexts.core.limits import parse_json
+from contexts.core.limits import json_text, parse_json
 from contexts.core.snapshot import Snapshot
 from contexts.formats.book import Book, check_entry_count, shorten
 from contexts.formats.columns import FIELDS, check_columns, map_columns, mapping_fault
@@ -224,4 +222,4 @@ def _written(value: Any) -> str | int | float:
     if isinstance(value, list | tuple):
         joined = ", ".join(value)
         value = joined if split_keys(joined, _LIST_SEPARATORS) == list(value) else value
-    return _guarded(value if isinstance(value, str) else "" if value is None else msgspec.json.encode(value).decode())
+    return _guarded(value if isinstance(value, str) else "" if value is None else json_text(value))

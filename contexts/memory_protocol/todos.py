@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from contexts.access import Actor
 from contexts.core.errors import NotFound
-from contexts.core.limits import check_json, check_key, convert
+from contexts.core.limits import check_json, check_key, convert, json_text
 from contexts.memory_protocol import versions
 from contexts.models import within_prefixes
 from contexts.remote_models import TodoList
@@ -45,7 +45,7 @@ def delete_todo(key: str, *, actor: Actor) -> None:
 
 
 def post_todo(key: str, data: dict[str, Any], sent: int, *, actor: Actor) -> dict[str, Any]:
-    body = msgspec.json.encode(convert(check_json(data, ""), _Todo)).decode()
+    body = json_text(convert(check_json(data, ""), _Todo))
     request = digest_of(actor, "todo", key, data)
     # The lock is on the key, whether or not a page has it.
     with lock_pages([key], actor):

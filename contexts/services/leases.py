@@ -4,10 +4,8 @@ import time
 from collections.abc import Sequence
 from datetime import timedelta
 
-import msgspec
-
 from contexts.access import Actor
-from contexts.core.limits import check_key
+from contexts.core.limits import check_key, json_text
 from contexts.services.receipts import digest_of
 from contexts.storage.connection import query, release_connection
 from contexts.storage.writing import lock_pages
@@ -41,7 +39,7 @@ def take_lease(keys: Sequence[str], holder: str, *, actor: Actor) -> bool:
         # A ticket is worthless after a crash, so nothing waits for the disk.
         query("SET LOCAL synchronous_commit = off")
         query(_SWEEP)
-        query(_JOIN, ticket | {"keys": msgspec.json.encode(list(pages)).decode(), "lease": LEASE})
+        query(_JOIN, ticket | {"keys": json_text(list(pages)), "lease": LEASE})
     started = time.monotonic()
     while ahead := query(_AHEAD, ticket)[0][0]:
         if (waited := time.monotonic() - started) > WAIT_SECONDS:

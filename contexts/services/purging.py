@@ -3,14 +3,13 @@
 import uuid
 from dataclasses import dataclass
 
-import msgspec
 from django.db import transaction
 from django.db.models import Q
 from django.dispatch import Signal
 
 from contexts.access import PYTHON, Actor
 from contexts.core.errors import NotFound
-from contexts.core.limits import check_key
+from contexts.core.limits import check_key, json_text
 from contexts.models import FormerKey, MiniBankPage, Page, Proposal, ProposedChange, Purge, Revision
 from contexts.remote_models import LeaseTicket, MemoryLock, Receipt, TodoList
 from contexts.services.uploads import discard_uploads
@@ -85,7 +84,7 @@ def _remove(key: str, earlier: Trail | None) -> tuple[Trail, bool]:
             pages,
             MiniBankPage.objects.filter(key=key),
             LeaseTicket.objects.filter(page_key=key),
-            Receipt.objects.filter(answer__contains=msgspec.json.encode(key).decode()),
+            Receipt.objects.filter(answer__contains=json_text(key)),
             TodoList.objects.filter(key=key),
             MemoryLock.objects.filter(Q(is_page=True, key=key) | Q(pages=[key])),
         )

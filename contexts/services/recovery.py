@@ -10,6 +10,7 @@ from contexts.access import Actor
 from contexts.core.changes import Change, RemoveEntry, SetEntry, decode_changes
 from contexts.core.entry import LoreEntry
 from contexts.core.errors import Conflict, NotFound
+from contexts.core.limits import json_text
 from contexts.core.shelf import Shelf
 from contexts.models import Page, Revision
 from contexts.storage.writing import lock_page
@@ -22,7 +23,7 @@ class Deleted(NamedTuple):
 
 def _naming(key: str) -> str:
     """How a change to this entry reads in stored JSON. Text inside a value cannot, since its quotes are escaped."""
-    return f'"key":{msgspec.json.encode(key).decode()}'
+    return f'"key":{json_text(key)}'
 
 
 def revisions_of(page: Page, key: str = "") -> QuerySet[Revision]:

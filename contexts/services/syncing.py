@@ -11,7 +11,7 @@ from contexts.core.changes import AppendEntry, Change, IncrementEntry, TruncateE
 from contexts.core.draft import Draft
 from contexts.core.entry import make_entry
 from contexts.core.errors import BadInput, Stale
-from contexts.core.limits import check_json, check_key, check_text
+from contexts.core.limits import check_json, check_key, check_text, json_text
 from contexts.core.snapshot import Snapshot
 from contexts.core.writeback import NOTHING_WRITTEN, PageWrite, Seen, StepChange, write_back
 from contexts.remote import wire
@@ -85,7 +85,7 @@ def _once(
             return msgspec.json.decode(receipt, type=kind)
         answer = write(pages)
         if digest:
-            keep_receipt(digest, RECEIPT_LASTS, msgspec.json.encode(answer).decode())
+            keep_receipt(digest, RECEIPT_LASTS, json_text(answer))
         return answer
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from contexts.access import Actor
-from contexts.core.limits import check_key
+from contexts.core.limits import check_key, json_text
 from contexts.core.snapshot import Snapshot
 from contexts.remote.wire import PageUpdate, PageVersion, WholePage
 from contexts.storage.connection import query
@@ -29,7 +29,7 @@ def page_updates(held: Mapping[str, PageVersion], *, actor: Actor) -> dict[str, 
     """What takes each copy to the pages as they all stood at one moment."""
     keys = [check_key(key, "pages") for key in held]
     actor.check(keys)
-    heads = {key: head for key, *head in query(_HEADS, {"keys": msgspec.json.encode(keys).decode()})} if keys else {}
+    heads = {key: head for key, *head in query(_HEADS, {"keys": json_text(keys)})} if keys else {}
     updates = {}
     for key in keys:
         if (update := _catch_up(key, held[key], *heads.get(key, ("", 0)))) is None:

@@ -1,7 +1,6 @@
 """Dropping this process's copies of purged pages. Statements that it sends anyway tell it of each purge."""
 
-import msgspec
-
+from contexts.core.limits import json_text
 from contexts.storage.cache import page_cache
 from contexts.storage.connection import query
 
@@ -22,7 +21,7 @@ def drop_purged_pages(newest_purge: int) -> None:
     cache.newest_purge = newest_purge
     try:
         if held := cache.uids():
-            for (key,) in query(_GONE, {"held": msgspec.json.encode(held).decode()}):
+            for (key,) in query(_GONE, {"held": json_text(held)}):
                 cache.discard(key)
     except BaseException:
         cache.newest_purge = -1

@@ -12,7 +12,7 @@ from contexts.core.cache import Cached
 from contexts.core.changes import decode_changes
 from contexts.core.draft import Draft
 from contexts.core.entry import PageSettings
-from contexts.core.limits import check_key
+from contexts.core.limits import check_key, json_text
 from contexts.core.shelf import Origin
 from contexts.core.snapshot import Snapshot
 from contexts.storage.cache import page_cache
@@ -67,7 +67,7 @@ def read_pages(keys: Iterable[str], actor: Actor) -> dict[str, Snapshot]:
             for number, (key, copy) in enumerate(zip(keys, cached, strict=True))
         ]
         rows = defaultdict(list)
-        for row in query(_READ_PAGES, {"held": msgspec.json.encode(held).decode()}):
+        for row in query(_READ_PAGES, {"held": json_text(held)}):
             rows[row[-1]].append(row)
         pages = {key: _current(key, cached[number], rows[number]) for number, key in enumerate(keys)}
         drop_purged_pages(rows[_PURGE][0][1])

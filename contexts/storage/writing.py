@@ -15,7 +15,7 @@ from contexts.core.changes import Change, decode_changes, encode_changes, entry_
 from contexts.core.draft import Draft
 from contexts.core.entry import PageSettings
 from contexts.core.errors import BadInput, NotFound
-from contexts.core.limits import LIMITS, check_key
+from contexts.core.limits import LIMITS, check_key, json_text
 from contexts.core.shelf import Origin
 from contexts.core.snapshot import Snapshot
 from contexts.models import Page
@@ -44,7 +44,7 @@ def lock_pages(keys: Iterable[str], actor: Actor, *, savepoint: bool = True) -> 
     actor.check(keys)
     if len(keys) > LIMITS.pages_at_once:
         raise BadInput(f"at most {LIMITS.pages_at_once:,} pages can be written together.", field="pages")
-    wanted = {"keys": _json(keys)}
+    wanted = {"keys": json_text(keys)}
     with borrowed_connection(), transaction.atomic(savepoint=savepoint):
         query(_LOCK, wanted)
         rows = {row.key: row for row in map(_COLUMNS.load, query(_FIND, wanted))}
@@ -88,7 +88,7 @@ class LockedPage:
             touched[shelf].add(check_key(key, "key" if shelf == "entries" else "id"))
         rows = []
         if touched and self.row.pk:
-            parameters: dict[str, Any] = {shelf: _json(keys) for shelf, keys in touched.items()}
+            parameters: dict[str, Any] = {shelf: json_text(keys) for shelf, keys in touched.items()}
             rows = query(_excerpt_sql(tuple(sorted(touched))), parameters | {"page": self.row.pk})
         row = self.row
         return to_snapshot(rows, Origin(row.key, self.settings), self.uid, row.version, row.next_position)
@@ -124,9 +124,9 @@ class LockedPage:
             setattr(row, _COUNTS[name], getattr(row, _COUNTS[name]) + shelf.held - shelf.base.held)
             row.next_position = max(row.next_position, shelf.next_position)
             if put := [to_row(key, slot[0], slot[1], row.version) for key, slot in shelf.edits.items() if slot]:
-                parameters[f"put_{name}"] = _json(put)
+                parameters[f"put_{name}"] = json_text(put)
             if dropped := [key for key, slot in shelf.edits.items() if not slot]:
-                parameters[f"drop_{name}"] = _json(dropped)
+                parameters[f"drop_{name}"] = json_text(dropped)
         if row.entry_count > LIMITS.entries_per_page and draft.entries.held > draft.entries.base.held:
             raise BadInput(f"a page holds at most {LIMITS.entries_per_page:,} entries.", field="entries")
         sql = _save_sql(tuple(parameters))
@@ -136,7 +136,7 @@ class LockedPage:
             "key": row.key,
             "storage_mode": str(row.storage_mode),
             "deleted_at": row.deleted_at,
-            "options": _json(row.options),
+            "options": json_text(row.options),
             "action": action,
             "note": note,
             "author_kind": self.actor.kind,
@@ -146,10 +146,6 @@ class LockedPage:
             "undo": encode_changes(draft.undo),
         }
         row.updated_at = query(sql, parameters)[0][0]
-
-
-def _json(value: object) -> str:
-    return msgspec.json.encode(value).decode()
 
 
 @functools.cache

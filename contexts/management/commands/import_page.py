@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import msgspec
 from django.core.management.base import CommandError
 
-from contexts.core.limits import LIMITS
+from contexts.core.limits import LIMITS, json_text
 from contexts.formats.book import PROGRESS_EVERY
 from contexts.management.base import COMMAND, ContextCommand
 from contexts.services.transfer import ImportRefused, ImportReport, import_page
@@ -46,7 +45,7 @@ class Command(ContextCommand):
             )
         except ImportRefused as refusal:
             report = refusal.report
-        self.stdout.write(msgspec.json.encode(report).decode() if options["json"] else "\n".join(_lines(report)))
+        self.stdout.write(json_text(report) if options["json"] else "\n".join(_lines(report)))
         if report.errors and not (options["accept_partial"] and report.can_accept_partial):
             hint = " Add --accept-partial to import the rest." if report.can_accept_partial else ""
             hint += " Name columns with --column FIELD=HEADING." if report.errors[0].field == "columns" else ""
