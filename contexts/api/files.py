@@ -8,7 +8,7 @@ from contexts.api.access import CREATE, READ, WRITE
 from contexts.api.base import ApiView, Operation
 from contexts.api.shapes import Input
 from contexts.core.errors import BadInput
-from contexts.core.limits import check_json, convert, parse_json
+from contexts.core.limits import check_choice, check_json, convert, parse_json
 from contexts.services.transfer import EXPORT_FORMATS, ImportReport, export_page, import_page
 
 
@@ -54,8 +54,7 @@ class ExportView(ApiView):
     @Operation(READ, query=ExportQuery, media_types=("application/json", "text/csv"))
     def get(self, page: str, query: ExportQuery) -> Any:
         """Download a page as a file"""
-        if query.format not in EXPORT_FORMATS:
-            raise BadInput(f"must be one of {', '.join(EXPORT_FORMATS)}.", field="as")
+        check_choice(query.format, EXPORT_FORMATS, "as")
         export = export_page(page, query.format, actor=self.actor)
         disposition = content_disposition_header(True, export.filename)
         return HttpResponse(export.content, export.content_type, headers={"Content-Disposition": disposition})

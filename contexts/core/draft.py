@@ -24,7 +24,7 @@ from contexts.core.changes import (
 )
 from contexts.core.entry import KEY_LISTS, Element, LoreEntry, Turn, check_entry, make_settings
 from contexts.core.errors import BadInput
-from contexts.core.limits import LIMITS, check_key, check_text, convert
+from contexts.core.limits import LIMITS, check_key, check_text, convert, too_many_entries
 from contexts.core.shelf import Origin, ShelfDraft
 from contexts.core.snapshot import Snapshot
 
@@ -93,7 +93,7 @@ class Draft:
                 self._record(*_steps_between(old, new, change))
             return
         if self.entries.held >= LIMITS.entries_per_page and len(self.entries.base.sources) < 2 and not self._trusted:
-            raise BadInput(f"a page holds at most {LIMITS.entries_per_page:,} entries.", field="entries")
+            raise too_many_entries()
         position = self.entries.add(key, new, change.position if isinstance(change, SetEntry) else None)
         if self._history:
             self._record(SetEntry.of(new, position), RemoveEntry(key))

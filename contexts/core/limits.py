@@ -1,6 +1,7 @@
 """Size limits, the checks that all text from users passes, and JSON in and out."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -61,6 +62,15 @@ def check_key(key: object, field: str = "key") -> str:
     if len(text) > LIMITS.key_characters:
         raise BadInput(f"is {len(text):,} characters; the limit is {LIMITS.key_characters:,}.", field=field)
     return text
+
+
+def check_choice(value: object, choices: Collection[str], field: str) -> None:
+    if value not in tuple(choices):
+        raise BadInput(f"must be one of {', '.join(choices)}.", field=field)
+
+
+def too_many_entries(field: str = "entries") -> BadInput:
+    return BadInput(f"a page holds at most {LIMITS.entries_per_page:,} entries.", field=field)
 
 
 def check_json(value: T, field: str) -> T:

@@ -9,8 +9,8 @@ from contexts.access import Actor
 from contexts.core.changes import Change, RemoveEntry, SetEntry
 from contexts.core.draft import Draft
 from contexts.core.entry import LoreEntry, make_entry
-from contexts.core.errors import BadInput, Conflict, NotFound, Stale
-from contexts.core.limits import LIMITS, check_key
+from contexts.core.errors import Conflict, NotFound, Stale
+from contexts.core.limits import LIMITS, check_key, too_many_entries
 from contexts.models import Entry, Page
 from contexts.services.pages import Expected, change_page, check_current, entry_changes, get_page
 from contexts.storage.writing import lock_page
@@ -66,7 +66,7 @@ def create_entries(
 def remove_entries(page_key: str, keys: Sequence[str], *, actor: Actor, expected: Expected = None) -> Page:
     """As one revision. Keys that are not on the page are passed over."""
     if len(keys) > LIMITS.entries_per_page:
-        raise BadInput(f"a page holds at most {LIMITS.entries_per_page:,} entries.", field="keys")
+        raise too_many_entries("keys")
     changes = [RemoveEntry(check_key(key, f"keys[{index}]")) for index, key in enumerate(keys)]
     return change_page(page_key, changes, actor=actor, expected=expected)
 

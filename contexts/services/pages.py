@@ -12,7 +12,7 @@ from contexts.core.changes import SCHEMES, AddElement, Change, Configure, Scheme
 from contexts.core.entry import Element, make_entry
 from contexts.core.errors import BadInput, Conflict, NotFound, Stale
 from contexts.core.garbage import collector_paused
-from contexts.core.limits import LIMITS, check_key, check_text
+from contexts.core.limits import LIMITS, check_choice, check_key, check_text, too_many_entries
 from contexts.core.merging import as_changes, element_changes, under_scheme
 from contexts.core.snapshot import Snapshot
 from contexts.models import FormerKey, MiniBankPage, Page, Proposal, ProposedChange
@@ -53,7 +53,7 @@ def check_absent(page: LockedPage) -> None:
 
 def check_entry_count(entries: Sized) -> None:
     if len(entries) > LIMITS.entries_per_page:
-        raise BadInput(f"a page holds at most {LIMITS.entries_per_page:,} entries.", field="entries")
+        raise too_many_entries()
 
 
 def entry_changes(entries: Sequence[Mapping[str, Any]], *, distinct: bool = False) -> list[Change]:
@@ -81,8 +81,7 @@ def _set_fields(page: LockedPage, fields: Mapping[str, Any]) -> list[Change]:
     """Take a page's `storage_mode`, its `context_elements` and any of its settings."""
     settings = dict(fields)
     mode = settings.pop("storage_mode", page.row.storage_mode)
-    if mode not in Page.StorageMode.values:
-        raise BadInput(f"must be one of {', '.join(Page.StorageMode.values)}.", field="storage_mode")
+    check_choice(mode, Page.StorageMode.values, "storage_mode")
     page.row.storage_mode = mode
     changes: list[Change] = []
     if (texts := settings.pop("context_elements", None)) is not None:
@@ -160,8 +159,7 @@ def merge_into_page(
     actor: Actor,
     expected: Expected = None,
 ) -> Page:
-    if scheme not in SCHEMES:
-        raise BadInput(f"must be one of {', '.join(SCHEMES)}.", field="scheme")
+    check_choice(scheme, SCHEMES, "scheme")
     changes = [*entry_changes(entries), *(AddElement(Element(text)) for text in _checked_elements(context_elements))]
     return change_page(key, under_scheme(changes, scheme), actor=actor, action="merge", expected=expected)
 

@@ -5,9 +5,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from contexts.access import Actor
-from contexts.core.errors import BadInput
 from contexts.core.garbage import collector_paused
-from contexts.core.limits import check_key
+from contexts.core.limits import check_choice, check_key
 from contexts.formats import native, sheets, tpipe, world_info
 from contexts.formats.files import read_file
 from contexts.formats.reconcile import Plan
@@ -64,8 +63,8 @@ def import_page(
     """
     actor.check([check_key(key, "page")])
     book = read_file(data, columns, progress)
-    if book.storage_mode not in (None, *Page.StorageMode.values):
-        raise BadInput(f"must be one of {', '.join(Page.StorageMode.values)}.", field="storage_mode")
+    if book.storage_mode is not None:
+        check_choice(book.storage_mode, Page.StorageMode.values, "storage_mode")
     if dry_run:
         report = Plan(book, read_page(key, actor)).report
         report.dry_run = True
@@ -88,8 +87,7 @@ def import_page(
 
 
 def export_page(key: str, format: str = "json", *, actor: Actor) -> Export:
-    if format not in EXPORT_FORMATS:
-        raise BadInput(f"must be one of {', '.join(EXPORT_FORMATS)}.", field="format")
+    check_choice(format, EXPORT_FORMATS, "format")
     page = get_snapshot(key, actor=actor)
     stem = re.sub(r"[^\w. -]+", "_", key)[:60].strip(". ") or "page"
     if format == "json":

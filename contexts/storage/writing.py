@@ -15,7 +15,7 @@ from contexts.core.changes import Change, decode_changes, encode_changes, entry_
 from contexts.core.draft import Draft
 from contexts.core.entry import PageSettings
 from contexts.core.errors import BadInput, NotFound
-from contexts.core.limits import LIMITS, check_key, json_text
+from contexts.core.limits import LIMITS, check_key, json_text, too_many_entries
 from contexts.core.shelf import Origin
 from contexts.core.snapshot import Snapshot
 from contexts.models import Page
@@ -128,7 +128,7 @@ class LockedPage:
             if dropped := [key for key, slot in shelf.edits.items() if not slot]:
                 parameters[f"drop_{name}"] = json_text(dropped)
         if row.entry_count > LIMITS.entries_per_page and draft.entries.held > draft.entries.base.held:
-            raise BadInput(f"a page holds at most {LIMITS.entries_per_page:,} entries.", field="entries")
+            raise too_many_entries()
         sql = _save_sql(tuple(parameters))
         parameters |= {name: getattr(row, name) for name in (*_COUNTS.values(), "version", "next_position")}
         parameters |= {
