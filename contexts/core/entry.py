@@ -138,6 +138,10 @@ class PageSettings(Struct, frozen=True, omit_defaults=True, forbid_unknown_field
     extras: dict[str, Any] | None = None
 
 
+def scan_depth_of(entry: LoreEntry, page: PageSettings) -> int:
+    return page.scan_depth if entry.scan_depth is None else entry.scan_depth
+
+
 def make_settings(data: Mapping[str, Any]) -> PageSettings:
     check_json(dict(data), "")
     return convert(data, PageSettings)

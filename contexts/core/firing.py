@@ -2,7 +2,7 @@
 
 from operator import attrgetter
 
-from contexts.core.entry import LoreEntry, PageSettings
+from contexts.core.entry import LoreEntry, scan_depth_of
 from contexts.core.hits import Dropped, Hit, quoted, rank
 from contexts.core.index import LoreIndex, Slot
 from contexts.core.scan import Passage, Scan
@@ -72,7 +72,7 @@ class Firing:
 
     def _consider(self, hit: Hit, passage: Passage, age: int) -> None:
         entry, page = hit.entry, hit.origin.settings
-        if age >= _scan_depth(entry, page) or entry.constant:
+        if age >= scan_depth_of(entry, page) or entry.constant:
             return
         try:
             if not self.scan.locate(hit.trigger, passage, entry, page):
@@ -115,14 +115,15 @@ class Firing:
             return "waits for recursion"
         if hit.cause == "constant" or not entry.secondary_keys:
             return ""
-        passages = self.scan.messages(_scan_depth(entry, page)) + self._recursed
+        passages = self.scan.messages(scan_depth_of(entry, page)) + self._recursed
         try:
             found = [
                 key for key in entry.secondary_keys if any(self.scan.locate(key, p, entry, page) for p in passages)
             ]
         except TimeoutError:
             return "a pattern among its secondary keys took too long"
-        absent = [key for key in entry.secondary_keys if key not in set(found)]
+        present = set(found)
+        absent = [key for key in entry.secondary_keys if key not in present]
         match entry.secondary_logic:
             case "and_any" if not found:
                 return f"needs one of its secondary keys: {quoted(absent)}"
@@ -204,7 +205,3 @@ class Firing:
             if missing := [name for name in hit.entry.required_keys if name not in met]:
                 del active[hit.entry.key]
                 self._block(hit, f"requires {quoted(missing)}")
-
-
-def _scan_depth(entry: LoreEntry, page: PageSettings) -> int:
-    return page.scan_depth if entry.scan_depth is None else entry.scan_depth

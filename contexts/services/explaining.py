@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec import structs
 
 from contexts.access import Actor
-from contexts.core.entry import LoreEntry, PageSettings
+from contexts.core.entry import LoreEntry, PageSettings, scan_depth_of
 from contexts.core.hits import quoted
 from contexts.core.scan import Passage, Scan
 from contexts.core.selection import Choice
@@ -58,7 +58,7 @@ class Trial:
         return [(passage.text, sorted(found)) for passage, found in zip(self._passages, spans, strict=True)][::-1]
 
     def _scanned(self, entry: LoreEntry, settings: PageSettings) -> list[Passage]:
-        return self._passages[: settings.scan_depth if entry.scan_depth is None else entry.scan_depth]
+        return self._passages[: scan_depth_of(entry, settings)]
 
     def _matches(
         self, entry: LoreEntry, settings: PageSettings, passage: Passage

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from contexts.core.entry import LoreEntry, PageSettings
+from contexts.core.entry import LoreEntry, PageSettings, scan_depth_of
 from contexts.core.hits import quoted
 from contexts.core.shelf import Shelf
 from contexts.core.triggers import compile_pattern, fold, looks_like_pattern
@@ -50,8 +50,7 @@ def why_it_cannot_fire(entry: LoreEntry, settings: PageSettings) -> str:
         return ""
     if not entry.triggers:
         return "it has no triggers"
-    depth = settings.scan_depth if entry.scan_depth is None else entry.scan_depth
-    return "" if depth else "it scans no messages"
+    return "" if scan_depth_of(entry, settings) else "it scans no messages"
 
 
 def _unreachable(book: _Book) -> Iterator[Finding]:
