@@ -151,10 +151,7 @@ class Record:
 
 def storable(fields: dict[str, Any]) -> dict[str, Any]:
     """Fields about to be kept in `extras`, checked where they will stand so that their depth counts in full."""
-    try:
-        check_json({"": fields}, "")
-    except BadInput as error:
-        raise BadInput(error.message, field=error.field) from None
+    check_json({"": fields}, "")
     return fields
 
 

@@ -5,6 +5,7 @@ from msgspec import Struct
 from contexts.access import Actor
 from contexts.core.errors import NotFound
 from contexts.core.limits import check_key
+from contexts.core.minibank import split_keys
 from contexts.remote_models import MemoryLock
 from contexts.services.receipts import digest_of
 
@@ -16,13 +17,9 @@ class NewLock(Struct, rename="camel"):
     lock_state: bool = True
 
 
-def comma_list(text: str) -> list[str]:
-    return [item for part in text.split(",") if (item := part.strip())]
-
-
 def add_lock(lock: NewLock, *, actor: Actor) -> None:
     name = check_key(lock.key).lower()
-    pages = [] if lock.is_page_key else [check_key(page, "pageKeys") for page in comma_list(lock.page_keys)]
+    pages = [] if lock.is_page_key else [check_key(page, "pageKeys") for page in split_keys(lock.page_keys)]
     actor.check([lock.key] if lock.is_page_key else pages)
     prefixes = sorted(actor.prefixes)
     fields = {"key": lock.key, "is_page": lock.is_page_key, "pages": pages, "locked": lock.lock_state}

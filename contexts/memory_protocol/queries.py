@@ -10,9 +10,9 @@ from msgspec import Struct
 from contexts.core.entry import LoreEntry
 from contexts.core.errors import BadInput
 from contexts.core.limits import check_text, convert
+from contexts.core.minibank import split_keys
 from contexts.core.triggers import compile_pattern
 from contexts.formats import tpipe
-from contexts.memory_protocol.locks import comma_list
 
 # For the whole request. The client gives up after 1.5 seconds.
 EXTRACT_SECONDS = 1.0
@@ -32,7 +32,7 @@ class Parameters(Struct, rename="camel"):
 
 def query(entries: list[LoreEntry], asked: Parameters) -> list[dict[str, Any]]:
     text, extract = asked.query.lower(), _extractor(asked.extract_regex)
-    required, aliases = set(comma_list(asked.required_keys)), set(comma_list(asked.alias_keys))
+    required, aliases = set(split_keys(asked.required_keys)), set(split_keys(asked.alias_keys))
     try:
         lightest = convert(asked.min_weight or -(2**63), int, strict=False)
     except BadInput:
