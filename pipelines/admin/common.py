@@ -3,13 +3,22 @@
 from typing import Any, TypeVar
 
 from django import forms
+from django.contrib import messages
+from django.core.paginator import Page, Paginator
 from django.db.models import Model, QuerySet
-from django.urls import reverse
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.urls import reverse, reverse_lazy
+from django.utils.text import capfirst
 
+from contexts.admin.base import show
 from contexts.core.errors import BadInput, NotFound
 from pipelines.definitions.files import dump_yaml, load_yaml
+from pipelines.models import StoredPipeline
 
 M = TypeVar("M", bound=Model)
+
+PIPELINE_CRUMBS: Any = [("Pipelines", reverse_lazy("admin:pipelines_storedpipeline_changelist"))]
 
 
 def url_of(screen: str, *arguments: object) -> str:
@@ -21,6 +30,33 @@ def find(rows: QuerySet[M], **lookup: Any) -> M:
     if row is None:
         raise NotFound(f"There is no such {rows.model._meta.verbose_name}. It may have been deleted.")
     return row
+
+
+def find_pipeline(pk: int | None) -> StoredPipeline:
+    return find(StoredPipeline.objects.select_related("current"), pk=pk)
+
+
+def paged(request: HttpRequest, rows: QuerySet[M], size: int) -> "Page[M]":
+    """The `page` that `parts/pager.html` needs."""
+    return Paginator(rows, size).get_page(request.GET.get("p"))
+
+
+def done(request: HttpRequest, message: str, screen: str, *arguments: object) -> HttpResponse:
+    """Say what was done, on the screen that comes next."""
+    messages.success(request, message)
+    return redirect(url_of(screen, *arguments))
+
+
+def saved(request: HttpRequest, row: Model) -> HttpResponse:
+    return done(request, f"Saved the {row._meta.verbose_name} “{row}”.", f"{row._meta.model_name}_change", row.pk)
+
+
+def show_form(request: HttpRequest, kind: type[M], row: M | None, **context: Any) -> HttpResponse:
+    """The screen that adds or changes a row. Its template, and the row in it, go by the kind's verbose name."""
+    noun, name = str(kind._meta.verbose_name), kind._meta.model_name
+    crumbs = [(capfirst(str(kind._meta.verbose_name_plural)), url_of(f"{name}_changelist"))]
+    context |= {noun: row, "may_edit": row is None or request.user.has_perm(f"pipelines.change_{name}")}
+    return show(request, f"admin/pipelines/{noun}.html", str(row or f"New {noun}"), crumbs, **context)
 
 
 class TextField(forms.CharField):

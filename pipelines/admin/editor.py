@@ -4,21 +4,19 @@ from contextlib import suppress
 from typing import Any
 
 import msgspec
-from django.contrib import messages
 from django.http import HttpRequest, HttpResponse, JsonResponse
-from django.shortcuts import redirect
 from django.template.loader import render_to_string
 
 from contexts.admin.base import actor_of, require, show
 from contexts.core.errors import BadInput, ContextError, NotFound, Stale
 from contexts.core.limits import check_json, make_storable
 from contexts.models import Page, StoredMiniBank
-from pipelines.admin.common import find, url_of
+from pipelines.admin.common import PIPELINE_CRUMBS, done, find_pipeline
 from pipelines.admin.diagram import Diagram
 from pipelines.admin.run_form import RunForm
 from pipelines.admin.runs import run_context
 from pipelines.admin.shapes import editor_shapes
-from pipelines.admin.versions import CRUMBS, difference
+from pipelines.admin.versions import difference
 from pipelines.definitions.compiled import Compiled
 from pipelines.definitions.files import dump_yaml, load_yaml
 from pipelines.definitions.parsing import InvalidDefinition, parse_definition
@@ -88,8 +86,12 @@ class Editor:
         if "_trial" in posted:
             self._try()
         elif self.request.method == "POST" and "_check" not in posted and (saved := self._save()):
-            messages.success(self.request, f"Saved “{saved.name}” as version {saved.current.number}.")
-            return redirect(url_of("storedpipeline_change", saved.pk))
+            return done(
+                self.request,
+                f"Saved “{saved.name}” as version {saved.current.number}.",
+                "storedpipeline_change",
+                saved.pk,
+            )
         return self._parts() if self.request.headers.get("Accept") == "application/json" else self._page()
 
     def _save(self) -> StoredPipeline | None:
@@ -103,7 +105,7 @@ class Editor:
             expected = int(version) if version.isdecimal() and len(version) < 10 else None
             return update_pipeline(pipeline.name, self.draft.data, actor=actor, expected_version=expected)
         except Stale:
-            current = find(StoredPipeline.objects.select_related("current"), pk=pipeline and pipeline.pk).current
+            current = find_pipeline(pipeline and pipeline.pk).current
             # Having been shown what they would replace, they may save again.
             self.context |= {"conflict": current, "version": current.number}
             self.context["lines"] = difference(current.definition, self.draft.data)
@@ -142,7 +144,7 @@ class Editor:
             request,
             "admin/pipelines/editor.html",
             pipeline.name if pipeline else "New pipeline",
-            CRUMBS,
+            PIPELINE_CRUMBS,
             may_edit=pipeline is None or request.user.has_perm("pipelines.change_storedpipeline"),
             start=draft.state | {"shapes": editor_shapes(), "unsaved": request.method == "POST"},
             diagram=draft.diagram,
@@ -179,7 +181,7 @@ def add_pipeline(request: HttpRequest) -> HttpResponse:
 
 def change_pipeline(request: HttpRequest, pk: int) -> HttpResponse:
     try:
-        pipeline = find(StoredPipeline.objects.select_related("current"), pk=pk)
+        pipeline = find_pipeline(pk)
     except NotFound:
         if request.method != "POST":
             raise

@@ -5,18 +5,24 @@ from contextlib import closing
 from typing import Any
 
 from django import forms
-from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect
 
 from contexts.admin.base import errors_on, show
+from contexts.admin.frame import posted
 from contexts.core.limits import check_json, make_storable
 from contexts.storage.connection import release_connection
-from pipelines.admin.common import MappingField, find, url_of
+from pipelines.admin.common import (
+    MappingField,
+    done,
+    find,
+    saved,
+    show_form,
+)
 from pipelines.engine.model import Message, ModelError, ModelRequest
-from pipelines.models import LanguageModel, StoredPipeline
+from pipelines.models import LanguageModel
 from pipelines.providers.secrets import scrub
 from pipelines.services import models
+from pipelines.services.pipelines import users_of
 
 TEST_REQUEST = ModelRequest("", (Message("user", "Reply with the word OK."),), max_tokens=16)
 TEST_SECONDS = 20
@@ -69,30 +75,24 @@ def list_models(request: HttpRequest) -> HttpResponse:
 
 def edit_model(request: HttpRequest, pk: int | None = None) -> HttpResponse:
     model = None if pk is None else find(LanguageModel.objects.all(), pk=pk)
-    form, test = ModelForm(request.POST if request.method == "POST" else None, instance=model), None
+    form, test = ModelForm(posted(request), instance=model), None
     if form.is_valid():
         with errors_on(form):
             if "_test" in request.POST:
                 test = try_connection(form.cleaned_data)
             else:
-                saved = models.save_model(form.cleaned_data, model)
-                messages.success(request, f"Saved the model “{saved.name}”.")
-                return redirect(url_of("languagemodel_change", saved.pk))
-    return show(
+                return saved(request, models.save_model(form.cleaned_data, model))
+    return show_form(
         request,
-        "admin/pipelines/model.html",
-        model.name if model else "New model",
-        [("Models", url_of("languagemodel_changelist"))],
-        model=model,
+        LanguageModel,
+        model,
         form=form,
         test=test,
-        may_edit=model is None or request.user.has_perm("pipelines.change_languagemodel"),
-        users=model and StoredPipeline.objects.filter(current__model_names__contains=[model.name]).order_by("name"),
+        users=model and users_of("model", model.name),
     )
 
 
 def delete_model(request: HttpRequest, pk: int) -> HttpResponse:
     name = find(LanguageModel.objects.all(), pk=pk).name
     models.delete_model(name)
-    messages.success(request, f"Deleted the model “{name}”.")
-    return redirect(url_of("languagemodel_changelist"))
+    return done(request, f"Deleted the model “{name}”.", "languagemodel_changelist")

@@ -5,16 +5,15 @@ from datetime import date
 from typing import Any
 
 from django import forms
-from django.contrib import messages
 from django.db.models import Exists, Max, OuterRef, QuerySet
 from django.db.models.expressions import RawSQL
 from django.db.models.functions import Left
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect, render
+from django.shortcuts import render
 
 from contexts.admin.base import actor_of, show
 from pipelines import runs
-from pipelines.admin.common import find, url_of
+from pipelines.admin.common import done, find, url_of
 from pipelines.admin.trace import step_tree
 from pipelines.models import Run, RunPage, RunStep, StoredPipeline
 
@@ -127,11 +126,9 @@ def show_step(request: HttpRequest, pk: int) -> HttpResponse:
 
 def cancel_run(request: HttpRequest, pk: uuid.UUID) -> HttpResponse:
     runs.cancel_run(pk, actor=actor_of(request))
-    messages.success(request, "The run is cancelled, and wrote nothing.")
-    return redirect(url_of("run_change", pk))
+    return done(request, "The run is cancelled, and wrote nothing.", "run_change", pk)
 
 
 def retry_run(request: HttpRequest, pk: uuid.UUID) -> HttpResponse:
     runs.retry_run(pk, actor=actor_of(request))
-    messages.success(request, "The run is queued again. Steps that finished are not paid for twice.")
-    return redirect(url_of("run_change", pk))
+    return done(request, "The run is queued again. Steps that finished are not paid for twice.", "run_change", pk)

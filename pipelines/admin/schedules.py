@@ -6,13 +6,22 @@ from typing import Any
 
 from django import forms
 from django.contrib import messages
-from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
 from contexts.admin.base import actor_of, errors_on, show
+from contexts.admin.frame import posted
 from contexts.core.errors import BadInput
-from pipelines.admin.common import MappingField, TextField, find, url_of
+from pipelines.admin.common import (
+    MappingField,
+    TextField,
+    done,
+    find,
+    paged,
+    saved,
+    show_form,
+    url_of,
+)
 from pipelines.models import Firing, Schedule, StoredPipeline
 from pipelines.services import schedules
 
@@ -52,9 +61,7 @@ def _time_zones() -> list[str]:
 
 
 def list_schedules(request: HttpRequest) -> HttpResponse:
-    page = Paginator(Schedule.objects.select_related("pipeline").order_by("name"), PER_PAGE).get_page(
-        request.GET.get("p")
-    )
+    page = paged(request, Schedule.objects.select_related("pipeline").order_by("name"), PER_PAGE)
     rows = [(schedule, schedules.last_outcome(schedule)) for schedule in page]
     return show(request, "admin/pipelines/schedules.html", "Schedules", page=page, rows=rows)
 
@@ -67,27 +74,22 @@ def edit_schedule(request: HttpRequest, pk: int | None = None) -> HttpResponse:
         initial = (
             schedules.schedule_fields(schedule) | each | {"for_each": bool(each), "key_prefix": each.get("prefix")}
         )
-    form = ScheduleForm(request.POST if request.method == "POST" else None, initial=initial)
+    form = ScheduleForm(posted(request), initial=initial)
     if form.is_valid():
         with errors_on(form):
-            saved = form.save(schedule, request)
-            messages.success(request, f"Saved the schedule “{saved.name}”.")
-            return redirect(url_of("schedule_change", saved.pk))
-    return show(
+            return saved(request, form.save(schedule, request))
+    return show_form(
         request,
-        "admin/pipelines/schedule.html",
-        schedule.name if schedule else "New schedule",
-        [("Schedules", url_of("schedule_changelist"))],
-        schedule=schedule,
+        Schedule,
+        schedule,
         form=form,
         time_zones=_time_zones(),
-        may_edit=schedule is None or request.user.has_perm("pipelines.change_schedule"),
         **(_firings(request, schedule) if schedule else {}),
     )
 
 
 def _firings(request: HttpRequest, schedule: Schedule) -> dict[str, Any]:
-    page = Paginator(schedule.firings.all(), FIRINGS_PER_PAGE).get_page(request.GET.get("p"))
+    page = paged(request, schedule.firings.all(), FIRINGS_PER_PAGE)
     firings = [(firing, schedules.outcome_of(firing)) for firing in page]
     return {"page": page, "firings": firings, "upcoming": schedules.next_firings(schedule)}
 
@@ -98,8 +100,7 @@ def _name_of(pk: int) -> str:
 
 def pause_schedule(request: HttpRequest, pk: int) -> HttpResponse:
     schedule = schedules.pause_schedule(_name_of(pk), "resume" not in request.POST, actor=actor_of(request))
-    messages.success(request, f"{'Paused' if schedule.paused else 'Resumed'} “{schedule.name}”.")
-    return redirect(url_of("schedule_change", pk))
+    return done(request, f"{'Paused' if schedule.paused else 'Resumed'} “{schedule.name}”.", "schedule_change", pk)
 
 
 def run_schedule_now(request: HttpRequest, pk: int) -> HttpResponse:
@@ -113,5 +114,4 @@ def run_schedule_now(request: HttpRequest, pk: int) -> HttpResponse:
 
 def delete_schedule(request: HttpRequest, pk: int) -> HttpResponse:
     schedules.delete_schedule(name := _name_of(pk), actor=actor_of(request))
-    messages.success(request, f"Deleted the schedule “{name}”. Its runs are kept.")
-    return redirect(url_of("schedule_changelist"))
+    return done(request, f"Deleted the schedule “{name}”. Its runs are kept.", "schedule_changelist")

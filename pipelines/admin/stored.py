@@ -2,17 +2,15 @@
 
 import uuid
 
-from django.contrib import messages
-from django.core.paginator import Paginator
 from django.db.models import OuterRef, Subquery
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
 from contexts.admin.base import actor_of, show
-from pipelines.admin.common import find, url_of
+from contexts.admin.frame import posted
+from pipelines.admin.common import PIPELINE_CRUMBS, done, find, find_pipeline, paged, url_of
 from pipelines.admin.run_form import RunForm
 from pipelines.admin.runs import of_pipeline
-from pipelines.admin.versions import CRUMBS
 from pipelines.engine.content import as_text
 from pipelines.models import Run, StoredPipeline
 from pipelines.runs import get_run, start_run
@@ -25,29 +23,28 @@ def list_pipelines(request: HttpRequest) -> HttpResponse:
     latest = of_pipeline(Run.objects.filter(trial=False), OuterRef("name"))
     rows = StoredPipeline.objects.filter(name__icontains=request.GET.get("q", "").strip()).select_related("current")
     rows = rows.annotate(last_run=Subquery(latest.values("id")[:1]), last_status=Subquery(latest.values("status")[:1]))
-    page = Paginator(rows.order_by("name"), PER_PAGE).get_page(request.GET.get("p"))
+    page = paged(request, rows.order_by("name"), PER_PAGE)
     return show(request, "admin/pipelines/pipelines.html", "Pipelines", page=page)
 
 
 def run_pipeline(request: HttpRequest, pk: int) -> HttpResponse:
     """`?like=RUN` fills the form in from an earlier run."""
-    pipeline, actor = find(StoredPipeline.objects.select_related("current"), pk=pk), actor_of(request)
+    pipeline, actor = find_pipeline(pk), actor_of(request)
     initial = {}
     if (like := request.GET.get("like")) and request.user.has_perm("pipelines.view_run"):
         earlier = get_run(like, actor=actor)
         initial = {"input": earlier.input} | {f"vars.{name}": as_text(value) for name, value in earlier.vars.items()}
     compiled = pipelines.check_definition(pipeline.current.definition)
-    form = RunForm(compiled, request.POST if request.method == "POST" else None, initial=initial)
+    form = RunForm(compiled, posted(request), initial=initial)
     # A double click sends one key twice, and so pays for one run.
     key = request.POST.get("key") or None
     if run := form.start(lambda *given: start_run(pipeline.name, *given, actor=actor, idempotency_key=key)):
         return redirect(url_of("run_change", run.pk))
     template = "admin/pipelines/start.html"
-    return show(request, template, pipeline.name, CRUMBS, pipeline=pipeline, form=form, key=uuid.uuid4())
+    return show(request, template, pipeline.name, PIPELINE_CRUMBS, pipeline=pipeline, form=form, key=uuid.uuid4())
 
 
 def delete_pipeline(request: HttpRequest, pk: int) -> HttpResponse:
     name = find(StoredPipeline.objects.all(), pk=pk).name
     pipelines.delete_pipeline(name, actor=actor_of(request))
-    messages.success(request, f"Deleted the pipeline “{name}”. Its runs are kept.")
-    return redirect(url_of("storedpipeline_changelist"))
+    return done(request, f"Deleted the pipeline “{name}”. Its runs are kept.", "storedpipeline_changelist")

@@ -1,21 +1,14 @@
 """A pipeline's versions, what each changed, and going back to one."""
 
 import difflib
-from typing import Any
 
-from django.contrib import messages
-from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect
-from django.urls import reverse_lazy
 
 from contexts.admin.base import actor_of, show
-from pipelines.admin.common import find, url_of
+from pipelines.admin.common import PIPELINE_CRUMBS, done, find, find_pipeline, paged, url_of
 from pipelines.definitions.files import dump_yaml
-from pipelines.models import StoredPipeline
 from pipelines.services.pipelines import update_pipeline
 
-CRUMBS: Any = [("Pipelines", reverse_lazy("admin:pipelines_storedpipeline_changelist"))]
 PER_PAGE = 20
 
 
@@ -26,30 +19,31 @@ def difference(old: object, new: object) -> list[tuple[str, str]]:
 
 
 def list_versions(request: HttpRequest, pk: int) -> HttpResponse:
-    pipeline = find(StoredPipeline.objects.select_related("current"), pk=pk)
-    page = Paginator(pipeline.versions.order_by("-number"), PER_PAGE).get_page(request.GET.get("p"))
+    pipeline = find_pipeline(pk)
+    page = paged(request, pipeline.versions.order_by("-number"), PER_PAGE)
     earlier = pipeline.versions.filter(number__in=[version.number - 1 for version in page])
     definitions = {version.number: version.definition for version in earlier}
     versions = [(version, difference(definitions.get(version.number - 1), version.definition)) for version in page]
     template = "admin/pipelines/versions.html"
-    return show(request, template, pipeline.name, CRUMBS, pipeline=pipeline, versions=versions, page=page)
+    return show(request, template, pipeline.name, PIPELINE_CRUMBS, pipeline=pipeline, versions=versions, page=page)
 
 
 def show_version(request: HttpRequest, pk: int, number: int) -> HttpResponse:
     """A POST restores it, as a new version."""
-    pipeline = find(StoredPipeline.objects.select_related("current"), pk=pk)
+    pipeline = find_pipeline(pk)
     version = find(pipeline.versions.all(), number=number)
     # Apps call a pipeline by its name, so going back does not undo a rename.
     restored = version.definition | {"name": pipeline.name}
     if request.method == "POST":
         saved = update_pipeline(pipeline.name, restored, actor=actor_of(request))
-        messages.success(request, f"Restored version {number} as version {saved.current.number}.")
-        return redirect(url_of("storedpipeline_versions", pk))
+        return done(
+            request, f"Restored version {number} as version {saved.current.number}.", "storedpipeline_versions", pk
+        )
     return show(
         request,
         "admin/pipelines/version.html",
         f"Version {number}",
-        [*CRUMBS, (pipeline.name, url_of("storedpipeline_versions", pk))],
+        [*PIPELINE_CRUMBS, (pipeline.name, url_of("storedpipeline_versions", pk))],
         pipeline=pipeline,
         version=version,
         yaml=dump_yaml(version.definition),

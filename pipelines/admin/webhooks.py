@@ -3,16 +3,15 @@
 import uuid
 
 from django import forms
-from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect
 
 from contexts.admin.base import errors_on, show
 from contexts.admin.frame import ROWS, posted, url_with
 from contexts.core.limits import convert
-from pipelines.admin.common import find, url_of
+from pipelines.admin.common import done, find, saved, show_form
 from pipelines.models import Delivery, Webhook
 from pipelines.services import webhooks
+from pipelines.services.pipelines import users_of
 
 WebhookForm = type("WebhookForm", (forms.Form,), forms.fields_for_model(Webhook, webhooks.WEBHOOK_FIELDS))
 
@@ -27,24 +26,19 @@ def edit_webhook(request: HttpRequest, pk: int | None = None) -> HttpResponse:
     form = WebhookForm(posted(request), initial=webhook and forms.model_to_dict(webhook))
     if form.is_valid():
         with errors_on(form):
-            saved = webhooks.save_webhook(form.cleaned_data, webhook)
-            messages.success(request, f"Saved the webhook “{saved.name}”.")
-            return redirect(url_of("webhook_change", saved.pk))
+            return saved(request, webhooks.save_webhook(form.cleaned_data, webhook))
     deliveries = webhook.deliveries.defer("body") if webhook else Delivery.objects.none()
     if status := request.GET.get("status"):
         deliveries = deliveries.filter(status=status)
     if below := request.GET.get("below"):
         deliveries = deliveries.filter(pk__lt=convert(below, uuid.UUID))
     found = list(deliveries.order_by("-id")[: ROWS + 1])
-    return show(
+    return show_form(
         request,
-        "admin/pipelines/webhook.html",
-        webhook.name if webhook else "New webhook",
-        [("Webhooks", url_of("webhook_changelist"))],
-        webhook=webhook,
+        Webhook,
+        webhook,
         form=form,
-        may_edit=webhook is None or request.user.has_perm("pipelines.change_webhook"),
-        users=webhook and webhooks.users_of(webhook.name),
+        users=webhook and users_of("webhook", webhook.name),
         statuses=Delivery.Status.choices,
         deliveries=found[:ROWS],
         first_url=below and url_with(request, below=None),
@@ -55,11 +49,9 @@ def edit_webhook(request: HttpRequest, pk: int | None = None) -> HttpResponse:
 def delete_webhook(request: HttpRequest, pk: int) -> HttpResponse:
     name = find(Webhook.objects.all(), pk=pk).name
     webhooks.delete_webhook(name)
-    messages.success(request, f"Deleted the webhook “{name}”.")
-    return redirect(url_of("webhook_changelist"))
+    return done(request, f"Deleted the webhook “{name}”.", "webhook_changelist")
 
 
 def resend(request: HttpRequest, pk: int) -> HttpResponse:
     webhooks.resend(find(Webhook.objects.all(), pk=pk), convert(request.POST.get("delivery", ""), uuid.UUID))
-    messages.success(request, "It will be sent again in a moment, with the same id.")
-    return redirect(url_of("webhook_change", pk))
+    return done(request, "It will be sent again in a moment, with the same id.", "webhook_change", pk)

@@ -5,7 +5,7 @@ from contexts.api.access import Need
 from contexts.api.base import ApiView, Operation
 from contexts.api.paging import ListQuery, only, where_given
 from contexts.api.shapes import COMPONENT, list_of, output, reference
-from contexts.core.errors import BadInput, Stale
+from contexts.core.errors import BadInput
 from pipelines.definitions.parsing import parse_definition
 from pipelines.definitions.schema import Definition
 from pipelines.models import PipelineVersion, StoredPipeline
@@ -144,7 +144,7 @@ class PipelineView(PipelineBase):
 
     def check_current(self, pipeline: StoredPipeline) -> None:
         if etag_of(pipeline) not in self.expected:
-            raise Stale(f"The pipeline {pipeline.name!r} has changed; it is now at version {pipeline.current.number}.")
+            raise pipelines.has_changed(pipeline)
 
 
 class PipelineVersionsView(PipelineBase):

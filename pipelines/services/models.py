@@ -7,11 +7,10 @@ from django.core.exceptions import ValidationError
 from django.db import IntegrityError
 
 from contexts.core.errors import BadInput, Conflict, NotFound
-from contexts.core.hits import quoted
 from contexts.core.limits import check_json, check_key
-from pipelines.models import LanguageModel, StoredPipeline
+from pipelines.models import LanguageModel
 from pipelines.services.catalogue import PREVIEW
-from pipelines.services.pipelines import changing_definitions
+from pipelines.services.pipelines import changing_definitions, check_unused
 
 MODEL_FIELDS = tuple(field.name for field in LanguageModel._meta.fields if field.editable and not field.primary_key)
 
@@ -33,8 +32,8 @@ def save_model(fields: Mapping[str, Any], model: LanguageModel | None = None) ->
                 raise BadInput("is not a known field.", field=name)
             setattr(model, name, value)
         check_model(model)
-        if old_name not in ("", model.name):
-            _check_unused(old_name, "renamed")
+        if old_name not in ("", PREVIEW, model.name):
+            check_unused("model", old_name, "renamed")
         try:
             model.save()
         except IntegrityError:
@@ -58,11 +57,7 @@ def check_model(model: LanguageModel) -> None:
 def delete_model(name: str) -> None:
     with changing_definitions():
         model = get_model(name)
-        _check_unused(name, "deleted")
+        # The built-in model of that name takes its place.
+        if name != PREVIEW:
+            check_unused("model", name, "deleted")
         model.delete()
-
-
-def _check_unused(name: str, fate: str) -> None:
-    users = StoredPipeline.objects.filter(current__model_names__contains=[name]).values_list("name", flat=True)
-    if name != PREVIEW and (names := sorted(users)):
-        raise Conflict(f"The model {name!r} cannot be {fate} while pipelines use it: {quoted(names)}.")

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from django.db import transaction
@@ -45,6 +45,10 @@ def no_such_pipeline(name: str) -> NotFound:
     return NotFound(f"There is no pipeline {name!r}.")
 
 
+def has_changed(pipeline: StoredPipeline) -> Stale:
+    return Stale(f"The pipeline {pipeline.name!r} has changed; it is now at version {pipeline.current.number}.")
+
+
 def check_definition(data: object) -> Compiled:
     """Raises `InvalidDefinition`, which lists every fault."""
     compiled = StoredCatalogue().compile(data)
@@ -82,7 +86,7 @@ def update_pipeline(name: str, data: object, *, actor: Actor, expected_version: 
     with changing_definitions():
         pipeline = get_pipeline(name, actor=actor)
         if expected_version not in (None, pipeline.current.number):
-            raise Stale(f"The pipeline {name!r} has changed; it is now at version {pipeline.current.number}.")
+            raise has_changed(pipeline)
         return _store(pipeline, data, actor)
 
 
@@ -144,6 +148,15 @@ def check_callers(changed: Collection[str]) -> None:
                 catalogue.pipeline(name)
             except BadInput as error:
                 raise Conflict(f"This change would break its caller {name!r}: {error}") from None
+
+
+def users_of(kind: Literal["model", "webhook"], name: str) -> list[StoredPipeline]:
+    return list(StoredPipeline.objects.filter(**{f"current__{kind}_names__contains": [name]}).order_by("name"))
+
+
+def check_unused(kind: Literal["model", "webhook"], name: str, fate: str) -> None:
+    if users := [pipeline.name for pipeline in users_of(kind, name)]:
+        raise Conflict(f"The {kind} {name!r} cannot be {fate} while pipelines use it: {quoted(users)}.")
 
 
 def _check_uncalled(name: str, fate: str, also: set[str] | None = None) -> None:

@@ -9,11 +9,10 @@ from django.db.models.functions import Now
 from msgspec import Meta, Struct
 
 from contexts.core.errors import BadInput, Conflict, NotFound
-from contexts.core.hits import quoted
 from contexts.core.limits import check_json, check_key, convert
-from pipelines.models import Delivery, StoredPipeline, Webhook
+from pipelines.models import Delivery, Webhook
 from pipelines.providers.secrets import check_secret_name
-from pipelines.services.pipelines import changing_definitions
+from pipelines.services.pipelines import changing_definitions, check_unused
 
 
 class WebhookFields(Struct, forbid_unknown_fields=True):
@@ -45,7 +44,7 @@ def save_webhook(fields: Mapping[str, Any], webhook: Webhook | None = None) -> W
             if Webhook.objects.filter(name=new.name).exists():
                 raise Conflict(f"a webhook named {new.name!r} already exists.", field="name")
             if old:
-                _check_unused(old.name, "renamed")
+                check_unused("webhook", old.name, "renamed")
         saved = Webhook(pk=old.pk if old else None, name=new.name, address=new.address, secret_env=new.secret_env)
         saved.save()
     return saved
@@ -69,17 +68,8 @@ def delete_webhook(name: str) -> None:
     """Its deliveries go with it, even those that are pending."""
     with changing_definitions():
         webhook = get_webhook(name)
-        _check_unused(name, "deleted")
+        check_unused("webhook", name, "deleted")
         webhook.delete()
-
-
-def users_of(name: str) -> list[StoredPipeline]:
-    return list(StoredPipeline.objects.filter(current__webhook_names__contains=[name]).order_by("name"))
-
-
-def _check_unused(name: str, fate: str) -> None:
-    if users := [pipeline.name for pipeline in users_of(name)]:
-        raise Conflict(f"The webhook {name!r} cannot be {fate} while pipelines use it: {quoted(users)}.")
 
 
 def resend(webhook: Webhook, delivery_id: uuid.UUID) -> Delivery:
