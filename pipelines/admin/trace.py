@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from pipelines.engine.execution import inside
-from pipelines.engine.records import StepRecord
+from pipelines.engine.records import ANSWER, StepRecord
 from pipelines.models import RunStep
 
 
@@ -40,7 +40,7 @@ def step_tree(steps: Iterable[RunStep]) -> list[Node]:
 
     for step in steps:
         record = step.record
-        if record.kind == "answer":
+        if record.kind == ANSWER:
             continue
         path = inside(record).removesuffix("/")
         node = node_at(path)

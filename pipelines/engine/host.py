@@ -56,12 +56,11 @@ class RunInfo:
     due_at: datetime | None = None
     history: Sequence[Turn] = ()
     answering: Answering = NOTHING_ASKED
+    # Set only once it has failed, for what follows it.
+    error: str = ""
 
     def asked_of(self, path: str) -> Answering:
         return self.answering if path == self.answering.step else NOTHING_ASKED
-
-    # Set only once it has failed, for what follows it.
-    error: str = ""
 
 
 class Host:

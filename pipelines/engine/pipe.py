@@ -9,12 +9,10 @@ from pipelines.engine.errors import PipelineError
 from pipelines.engine.execution import checkpointed
 from pipelines.engine.model import Model, ModelRequest
 from pipelines.engine.prompting import build_request
-from pipelines.engine.records import Outcome, StepRecord
+from pipelines.engine.records import ANSWER, Outcome, StepRecord
 from pipelines.engine.step import Step, Text, text_of
 from pipelines.engine.step_run import StepRun
 from pipelines.engine.structured import check_schema
-
-ANSWER = "answer"
 
 
 class Pipe(Step):

@@ -24,8 +24,7 @@ from pipelines.engine.errors import PipelineError, WriteConflict
 from pipelines.engine.execution import Execution, Frame, checkpointed, inside, watch
 from pipelines.engine.host import Host
 from pipelines.engine.model import Usage
-from pipelines.engine.pipe import ANSWER
-from pipelines.engine.records import Outcome, StepRecord, Write
+from pipelines.engine.records import ANSWER, Outcome, StepRecord, Write
 from pipelines.engine.scope import Scope, Windows
 from pipelines.engine.step import Keys, Runnable, Text, as_page_keys, text_of
 from pipelines.engine.stopping import current_signal
@@ -70,7 +69,6 @@ class Pipeline(Runnable):
         self.on_conflict: OnConflict = "fail"
         self.conversation: Text | None = None
         self.output: Text | None = None
-        self.vars: Callable[[Content], Mapping[str, Any]] | None = None
         self.loop_limit: int | None = None
         self.max_cost: float | None = None
 
@@ -103,11 +101,6 @@ class Pipeline(Runnable):
     def set_output(self, output: Text | None) -> Self:
         """In place of the last step's output."""
         self.output = output
-        return self
-
-    def set_vars(self, make: Callable[[Content], Mapping[str, Any]]) -> Self:
-        """Work out the variables that its steps see from those that it was given."""
-        self.vars = make
         return self
 
     def set_loop_limit(self, visits: int) -> Self:
@@ -184,8 +177,6 @@ class Pipeline(Runnable):
         execution = frame.execution
         frame = frame.limited(self.timeout, "the run").but()
         content = Content(text, metadata=scope.metadata, vars=frame.vars, steps=scope.results, run=execution.host.run)
-        if self.vars:
-            frame.vars = content.vars = self.vars(content)
         keys = list(dict.fromkeys(check_key(text_of(key, content), "write_back") for key in self.write_back_keys))
         if keys:
             frame.listed = {**frame.listed, **dict.fromkeys(keys, self.mode)}

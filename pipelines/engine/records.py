@@ -10,6 +10,9 @@ from contexts.core.prompt import ContextReport
 from contexts.core.writeback import WriteMode
 from pipelines.engine.model import ModelRequest, Usage
 
+# The kind of a record that holds only a model's answer, inside its step. It is for resuming, and is never shown.
+ANSWER = "answer"
+
 
 class Pull(Struct, frozen=True, array_like=True):
     """A stored page seen by reference. `slot` is its MiniBank page, or None for the single window."""

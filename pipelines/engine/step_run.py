@@ -225,9 +225,9 @@ class StepRun:
             self._inner_frame = self.frame.but(path=inside(self.record), parent=self)
         return self._inner_frame
 
-    def run_inside(self, step: "Runnable", text: str, name: str, frame: Frame | None = None) -> Outcome:
+    def run_inside(self, step: "Runnable", text: str, name: str) -> Outcome:
         self.pass_on()
-        outcome = step.run(frame or self.inner_frame, self.scope, text, step.name or name)
+        outcome = step.run(self.inner_frame, self.scope, text, step.name or name)
         self.absorb(outcome)
         return outcome
 

@@ -13,7 +13,7 @@ from contexts.core.writeback import WriteResult
 from contexts.models import beyond_prefixes
 from pipelines.engine.host import Answering, RunInfo
 from pipelines.engine.model import Usage
-from pipelines.engine.records import StepRecord
+from pipelines.engine.records import ANSWER, StepRecord
 from pipelines.models.definitions import PipelineVersion
 from pipelines.models.schedules import Firing
 
@@ -168,7 +168,7 @@ class Run(models.Model):
     def records(self) -> list[StepRecord]:
         """Every visit to a step, failed ones too, in the order in which they ended."""
         records = (step.record for step in self.steps.all())
-        return [record for record in records if record.kind != "answer"]
+        return [record for record in records if record.kind != ANSWER]
 
 
 class RunStep(models.Model):

@@ -19,8 +19,7 @@ from msgspec import Struct
 
 from contexts.core.errors import BadInput, NotFound
 from contexts.storage.connection import query, release_connection
-from pipelines.engine.pipe import ANSWER
-from pipelines.engine.records import StepRecord
+from pipelines.engine.records import ANSWER, StepRecord
 from pipelines.models import Run, RunStep
 from pipelines.runs.progress import Piece
 from pipelines.runs.transactions import is_outage

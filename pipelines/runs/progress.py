@@ -18,7 +18,7 @@ from django.db import connection
 
 from contexts.storage.connection import query
 from pipelines.engine.calls import joined
-from pipelines.engine.pipe import ANSWER
+from pipelines.engine.records import ANSWER
 from pipelines.engine.step import running
 from pipelines.runs.answers import keeps_answer
 from pipelines.runs.ending import CHANNEL
