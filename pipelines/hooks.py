@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any, TypeVar
 
-from pydantic import ConfigDict, TypeAdapter
+from pydantic import ConfigDict, PydanticUserError, TypeAdapter
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -32,6 +32,14 @@ class Option:
     @cached_property
     def adapter(self) -> TypeAdapter[Any]:
         return TypeAdapter(list[self.annotation], config=ConfigDict(arbitrary_types_allowed=True))  # type: ignore[name-defined]
+
+    def json_schema(self) -> dict[str, Any]:
+        """Empty for a type that has none. It may refer to definitions, which are under `$defs`."""
+        try:
+            listed = self.adapter.json_schema()
+        except PydanticUserError:
+            return {}
+        return {**listed["items"], **({"$defs": listed["$defs"]} if "$defs" in listed else {})}
 
     def checked(self, value: Any) -> Any:
         return self.adapter.validate_python([value])[0]

@@ -4,7 +4,6 @@ import inspect
 from typing import Any
 
 from django.utils.text import capfirst
-from pydantic import PydanticUserError
 
 from pipelines.definitions.schema import Action, Definition
 from pipelines.hooks import Condition, NamedHook, Option, registry
@@ -127,8 +126,4 @@ def _hook(hook: NamedHook) -> Shape:
 def _option_schema(option: Option) -> Shape:
     if option.is_a(Condition):
         return {"anyOf": [{"type": "string"}, {"type": "boolean"}], "description": "A condition, such as `json.ok`."}
-    try:
-        schema: Shape = option.adapter.json_schema()["items"]
-    except PydanticUserError:
-        schema = {}
-    return schema | ({"default": option.default} if isinstance(option.default, str | int | float) else {})
+    return option.json_schema() | ({"default": option.default} if isinstance(option.default, str | int | float) else {})

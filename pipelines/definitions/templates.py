@@ -15,9 +15,9 @@ from pipelines.engine.content import Content, as_text, to_json
 
 FUEL = 200_000
 
-_TAG = r"\{\{.*?\}\}|\{%.*?%\}"
+TAG = re.compile(r"\{\{.*?\}\}|\{%.*?%\}", re.DOTALL)
 _ONE_EXPRESSION = re.compile(r"\s*\{\{-?((?:(?!\{\{|\}\}).)*?)-?\}\}\s*", re.DOTALL)
-_KEY = re.compile(rf"(?:{_TAG}|[^,])+", re.DOTALL)
+_KEY = re.compile(rf"(?:{TAG.pattern}|[^,])+", re.DOTALL)
 _PUNCTUATION = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|[][(){}:]""")
 _TOJSON = re.compile(r"\|\s*tojson\b")
 # The commonest templates by far, and they need no rendering.
@@ -146,7 +146,7 @@ _environments = _Environments()
 
 def _names_in(source: str) -> set[str]:
     # MiniJinja overlooks what a slice is taken from, so it is shown subscripts instead.
-    unsliced = re.sub(_TAG, lambda tag: _as_subscripts(tag[0]), source, flags=re.DOTALL)
+    unsliced = TAG.sub(lambda tag: _as_subscripts(tag[0]), source)
     names = _environments.text.undeclared_variables_in_str(source, True)
     names |= _environments.text.undeclared_variables_in_str(unsliced, True)
     # In `vars.get(...)`, `get` is a method, not a variable.
@@ -186,7 +186,7 @@ class Template:
         self.used_vars = {name.split(".")[1] for name in self.names if name.startswith("vars.")}
         expression = _ONE_EXPRESSION.fullmatch(source)
         self._expression = expression[1] if expression else None
-        self._unserialised = re.sub(_TAG, lambda tag: _TOJSON.sub("|pprint", tag[0]), source, flags=re.DOTALL)
+        self._unserialised = TAG.sub(lambda tag: _TOJSON.sub("|pprint", tag[0]), source)
 
     def __call__(self, content: Content) -> str:
         if self.source in _BARE:
@@ -236,7 +236,7 @@ class KeyTemplate(Template):
     def __call__(self, content: Content) -> str:
         key = check_key(self._render(_environments.key, content), self.field)
         # Joined to other text inside a tag, a blank value would be printed as part of one that is not.
-        if any("~" in tag or "+" in tag for tag in re.findall(_TAG, self.source, flags=re.DOTALL)):
+        if any("~" in tag or "+" in tag for tag in TAG.findall(self.source)):
             for name in sorted(self.names):
                 if self._is_blank(name, content):
                     raise BadInput(f"{name} is part of a page key, so it must not be blank.", field=self.field)

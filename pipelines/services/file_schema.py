@@ -5,7 +5,6 @@ from typing import Any
 
 import msgspec
 from django.db import models
-from pydantic import PydanticUserError
 
 from contexts.core.entry import LoreEntry, PageSettings
 from contexts.models import Page
@@ -96,11 +95,8 @@ def _hook_schema(hook: NamedHook) -> Schema:
 
 def _option_schema(option: Option) -> Schema:
     """Any option may be a template, and one that takes text writes other values as JSON."""
-    try:
-        schema = option.adapter.json_schema()
-    except PydanticUserError:
-        return {}
-    return {} if option.is_a(str) or "$defs" in schema else {"anyOf": [schema["items"], {"type": "string"}]}
+    schema = option.json_schema()
+    return {} if not schema or option.is_a(str) or "$defs" in schema else {"anyOf": [schema, {"type": "string"}]}
 
 
 def _model_schema() -> Schema:

@@ -9,12 +9,11 @@ from contexts.bank import DEFAULT_PAGE
 from contexts.core.errors import Conflict
 from pipelines.definitions.parsing import InvalidDefinition, parse_definition
 from pipelines.definitions.schema import Action, ContextStep, Definition, Spec, WindowSpec, WriteBack
-from pipelines.definitions.templates import split_key_templates
+from pipelines.definitions.templates import TAG, split_key_templates
 from pipelines.hooks import Condition, PageKey, registry
 from pipelines.models import StoredPipeline
 from pipelines.services.pipelines import changing_definitions, update_pipeline
 
-_TAG = re.compile(r"\{\{.*?\}\}|\{%.*?%\}", re.DOTALL)
 _QUOTED = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
 _ARGUMENT = rf"""(?:{_QUOTED}|\([^()]*\)|[^,()"'])*"""
 # The page argument of the template functions that read pages, when it is a plain string.
@@ -64,7 +63,7 @@ class _Rename:
             return [self.within(*pair) for pair in zip(parsed, data, strict=True)]
         if isinstance(parsed, dict):
             return {name: self.within(parsed[name], value) for name, value in data.items()}
-        return _TAG.sub(lambda tag: self._expression(tag[0]), data) if isinstance(data, str) else data
+        return TAG.sub(lambda tag: self._expression(tag[0]), data) if isinstance(data, str) else data
 
     def _field(self, spec: Spec, name: str, value: Any) -> Any:
         if name == "page_keys" or (isinstance(spec, WriteBack) and name == "pages"):
