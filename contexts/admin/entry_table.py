@@ -122,4 +122,6 @@ def save_cell(request: HttpRequest, page_id: int) -> HttpResponse:
         return JsonResponse({"error": clash.message, "theirs": theirs}, status=409)
     written, page.version = row.version > page.version, row.version
     excerpt = "".join(_excerpt(row.value, []))
-    return JsonResponse({"undo": undo_token([page] * written), "tokens": entry_tokens(row.lore), "excerpt": excerpt})
+    return JsonResponse(
+        {"undo": undo_token([page] if written else []), "tokens": entry_tokens(row.lore), "excerpt": excerpt}
+    )

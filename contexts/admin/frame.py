@@ -97,6 +97,11 @@ def undo_token(pages: Iterable[Page]) -> str:
     return " ".join(f"{page.pk}:{page.version}" for page in pages)
 
 
+def if_written(before: Page, after: Page) -> list[Page]:
+    """What there is to undo: nothing, if a write changed nothing."""
+    return [after] if after.version > before.version else []
+
+
 def announce(request: HttpRequest, text: str, written: Sequence[Page]) -> None:
     """Say what was done, beside a button that undoes the latest version of each page written."""
     button = '<button class="tp-undo" form="tp-undo" name="revisions" value="{}">Undo</button>'

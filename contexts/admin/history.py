@@ -14,6 +14,7 @@ from contexts.admin.frame import (
     ROWS,
     announce,
     entries_of,
+    if_written,
     live_page,
     newest_first,
     number_in,
@@ -77,7 +78,7 @@ def revert(request: HttpRequest, page_id: int, version: int) -> HttpResponse:
     page = live_page(page_id)
     seen = request.POST.getlist("etag") or None
     reverted = revert_page(page.key, version, actor=actor_of(request), expected=seen)
-    announce(request, f"The page is as it was at version {version}.", [reverted] * (reverted.version > page.version))
+    announce(request, f"The page is as it was at version {version}.", if_written(page, reverted))
     return redirect(page_url(page, "history"))
 
 

@@ -8,7 +8,7 @@ from django.shortcuts import redirect
 
 from contexts.admin.base import actor_of, errors_on
 from contexts.admin.fields import Text
-from contexts.admin.frame import announce, live_page, newest_first, posted, show_page
+from contexts.admin.frame import announce, if_written, live_page, newest_first, posted, show_page
 from contexts.core.changes import AddElement, AddTurn, Change, RemoveElement, RemoveTurn
 from contexts.core.entry import Element, Role, Turn
 from contexts.core.limits import check_key, check_text
@@ -40,7 +40,7 @@ def elements(request: HttpRequest, page_id: int) -> HttpResponse:
                 stored = page.elements.filter(item_id=check_key(edited, "element")).first()
                 text = Text().restore(form.checked_text(), stored.text if stored else "")
                 saved = rewrite_element(page.key, edited, text, actor=actor_of(request))
-                announce(request, "Saved the element.", [saved] * (saved.version > page.version))
+                announce(request, "Saved the element.", if_written(page, saved))
                 return redirect(request.get_full_path())
             return _write(request, page, AddElement(Element(form.checked_text())), "Added the element.")
     listed = newest_first(request, page.elements.all(), "position")
@@ -62,5 +62,5 @@ def conversation(request: HttpRequest, page_id: int) -> HttpResponse:
 
 def _write(request: HttpRequest, page: Page, change: Change, said: str) -> HttpResponse:
     saved = change_page(page.key, [change], actor=actor_of(request))
-    announce(request, said, [saved] * (saved.version > page.version))
+    announce(request, said, if_written(page, saved))
     return redirect(request.get_full_path())

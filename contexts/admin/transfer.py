@@ -63,7 +63,7 @@ class _Import:
         said = f"Imported: {counted(report.added)} added, {report.updated:,} updated, {report.unchanged:,} unchanged."
         written = self.target is not None and report.version > self.target.version
         page.version = report.version
-        announce(self.request, said, [page] * written)
+        announce(self.request, said, [page] if written else [])
         if report.error_count:
             messages.warning(self.request, "The faulty entries were left out. Mend them and import the file again.")
         return redirect(page_url(page))
