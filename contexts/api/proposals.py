@@ -34,7 +34,7 @@ class ProposalBase(ApiView):
     def present(self, proposal: Proposal) -> Any:
         return ProposalBody(
             url=self.url("proposals", proposal.pk),
-            author=f"{proposal.author_kind} {proposal.author_name}".strip(),
+            author=proposal.author,
             changes=[PageChange(row.page_key, row.change) for row in proposal.changes.all()],
             **{name: getattr(proposal, name) for name in COLUMNS},
         )

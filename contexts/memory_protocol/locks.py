@@ -6,7 +6,7 @@ from contexts.access import Actor
 from contexts.core.errors import NotFound
 from contexts.core.limits import check_key
 from contexts.core.minibank import split_keys
-from contexts.remote_models import MemoryLock
+from contexts.models import MemoryLock
 from contexts.services.receipts import digest_of
 
 

@@ -9,8 +9,7 @@ from contexts.access import Actor
 from contexts.core.errors import NotFound
 from contexts.core.limits import check_json, check_key, convert, json_text
 from contexts.memory_protocol import versions
-from contexts.models import within_prefixes
-from contexts.remote_models import TodoList
+from contexts.models import TodoList, within_prefixes
 from contexts.services.receipts import digest_of, find_receipt, keep_receipt
 from contexts.storage.writing import lock_pages
 

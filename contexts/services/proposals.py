@@ -62,9 +62,7 @@ def accept_proposal(proposal_id: int, *, actor: Actor) -> Proposal:
             now = page.excerpt(changes[key]).entries
             if locked := [name for name in entry_keys(changes[key]) if (entry := now.get(name)) and entry.locked]:
                 raise Conflict(f"{quoted(sorted(locked))} on {key!r} is locked. Unlock it to accept this proposal.")
-            page.write(
-                changes[key], "accept", f"proposal {proposal.pk}, from {proposal.author_kind} {proposal.author_name}"
-            )
+            page.write(changes[key], "accept", f"proposal {proposal.pk}, from {proposal.author}")
     return proposal
 
 

@@ -10,8 +10,19 @@ from django.dispatch import Signal
 from contexts.access import PYTHON, Actor
 from contexts.core.errors import NotFound
 from contexts.core.limits import check_key, json_text
-from contexts.models import FormerKey, MiniBankPage, Page, Proposal, ProposedChange, Purge, Revision
-from contexts.remote_models import LeaseTicket, MemoryLock, Receipt, TodoList
+from contexts.models import (
+    FormerKey,
+    LeaseTicket,
+    MemoryLock,
+    MiniBankPage,
+    Page,
+    Proposal,
+    ProposedChange,
+    Purge,
+    Receipt,
+    Revision,
+    TodoList,
+)
 from contexts.services.uploads import discard_uploads
 from contexts.storage.connection import borrowed_connection, query
 from contexts.storage.purged import drop_purged_pages

@@ -8,8 +8,7 @@ import pytest
 
 from contexts.api.openapi import operations
 from contexts.memory_protocol.urls import urlpatterns as tpipe_routes
-from contexts.models import Page, Revision
-from contexts.remote_models import MemoryLock, TodoList
+from contexts.models import MemoryLock, Page, Revision, TodoList
 from pipelines.models import LanguageModel, Webhook
 from pipelines.runs import run_queued
 from tests.api.conftest import Api

@@ -4,8 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from contexts.models import Proposal, Revision
-from contexts.remote_models import Receipt
+from contexts.models import Proposal, Receipt, Revision
 from contexts.services import leases, syncing
 from tests.api.conftest import api, make_api  # noqa: F401
 from tests.support.pipelines import store_page, values

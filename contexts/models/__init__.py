@@ -1,0 +1,30 @@
+"""Rows. Read them freely; write only through `contexts.services`, which keeps versions and history."""
+
+from contexts.models.filters import beyond_prefixes, containing, within_prefixes
+from contexts.models.history import Revision
+from contexts.models.minibanks import MiniBankPage, StoredMiniBank
+from contexts.models.pages import ContextElement, ConversationTurn, Entry, Page
+from contexts.models.proposals import Proposal, ProposedChange
+from contexts.models.purges import FormerKey, Purge
+from contexts.models.remote import LeaseTicket, MemoryLock, Receipt, TodoList
+
+__all__ = [
+    "ContextElement",
+    "ConversationTurn",
+    "Entry",
+    "FormerKey",
+    "LeaseTicket",
+    "MemoryLock",
+    "MiniBankPage",
+    "Page",
+    "Proposal",
+    "ProposedChange",
+    "Purge",
+    "Receipt",
+    "Revision",
+    "StoredMiniBank",
+    "TodoList",
+    "beyond_prefixes",
+    "containing",
+    "within_prefixes",
+]

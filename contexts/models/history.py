@@ -1,0 +1,49 @@
+"""A page's history."""
+
+from django.db import models
+from django.db.models.functions import Now
+
+from contexts.core.changes import Change, decode_changes
+from contexts.models.pages import Page
+
+
+class Authored(models.Model):
+    """A row that records the `Actor` who made it."""
+
+    author_kind = models.CharField(max_length=20)
+    author_name = models.TextField(blank=True)
+
+    class Meta:
+        abstract = True
+
+    @property
+    def author(self) -> str:
+        return f"{self.author_kind} {self.author_name}".strip()
+
+
+class Revision(Authored):
+    """One write to a page: who made it, its changes, and the changes that undo it."""
+
+    page = models.ForeignKey(Page, models.CASCADE, related_name="revisions", db_index=False)
+    version = models.BigIntegerField()
+    action = models.CharField(max_length=20)
+    note = models.TextField(blank=True)
+    change_count = models.IntegerField()
+    changes_json = models.TextField()
+    undo_json = models.TextField()
+    created_at = models.DateTimeField(db_default=Now())
+
+    class Meta:
+        constraints = (models.UniqueConstraint(fields=["page", "version"], name="one_revision_per_version"),)
+
+    def __str__(self) -> str:
+        return f"version {self.version}"
+
+    @property
+    def changes(self) -> list[Change]:
+        return decode_changes(self.changes_json)
+
+    @property
+    def undo(self) -> list[Change]:
+        """`undo[n]` reverses `changes[n]`, so they are applied last first."""
+        return decode_changes(self.undo_json)

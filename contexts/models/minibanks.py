@@ -1,0 +1,42 @@
+"""Named, ordered sets of pages."""
+
+from django.db import models
+
+from contexts.access import Actor
+from contexts.models.filters import beyond_prefixes
+
+
+class MiniBankQuerySet(models.QuerySet["StoredMiniBank"]):
+    def visible_to(self, actor: Actor) -> "MiniBankQuerySet":
+        return self.exclude(pk__in=MiniBankPage.objects.filter(beyond_prefixes("key", actor)).values("minibank"))
+
+
+class StoredMiniBank(models.Model):
+    name = models.TextField(unique=True, db_collation="C")
+
+    objects = MiniBankQuerySet.as_manager()
+
+    class Meta:
+        verbose_name = "MiniBank"
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def pages(self) -> list[str]:
+        return [member.key for member in self.members.all()]
+
+
+class MiniBankPage(models.Model):
+    """By key, as pipelines name pages: a page that is deleted and made again is still a member."""
+
+    minibank = models.ForeignKey(StoredMiniBank, models.CASCADE, related_name="members")
+    key = models.TextField(db_collation="C", db_index=True)
+    position = models.IntegerField()
+
+    class Meta:
+        ordering = ("position",)
+        constraints = (models.UniqueConstraint(fields=["minibank", "key"], name="page_once_per_minibank"),)
+
+    def __str__(self) -> str:
+        return self.key

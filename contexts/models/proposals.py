@@ -1,0 +1,60 @@
+"""Changes held for a curator."""
+
+from django.db import models
+from django.db.models.functions import Now
+
+from contexts.access import Actor
+from contexts.core.changes import Change, decode_changes
+from contexts.models.filters import beyond_prefixes
+from contexts.models.history import Authored
+
+
+class ProposalQuerySet(models.QuerySet["Proposal"]):
+    def visible_to(self, actor: Actor) -> "ProposalQuerySet":
+        hidden = ProposedChange.objects.filter(beyond_prefixes("page_key", actor))
+        return self.exclude(pk__in=hidden.values("proposal"))
+
+
+class Proposal(Authored):
+    """A run's changes, held for a curator to accept or reject together."""
+
+    class Status(models.TextChoices):
+        PENDING = "pending"
+        ACCEPTED = "accepted"
+        REJECTED = "rejected"
+
+    status = models.CharField(max_length=20, choices=Status, default=Status.PENDING)
+    reason = models.TextField()
+    author_name = models.TextField(blank=True, db_index=True)
+    # The keys of the pages that its run used, so that a purge finds it after the run has been pruned.
+    sources = models.JSONField(default=list)
+    decided_by = models.TextField(blank=True)
+    created_at = models.DateTimeField(db_default=Now())
+    decided_at = models.DateTimeField(null=True)
+
+    objects = ProposalQuerySet.as_manager()
+
+    class Meta:
+        indexes = (models.Index(fields=["status", "id"], name="proposal_queue"),)
+
+    def __str__(self) -> str:
+        return f"proposal {self.pk}"
+
+
+class ProposedChange(models.Model):
+    proposal = models.ForeignKey(Proposal, models.CASCADE, related_name="changes")
+    page_key = models.TextField(db_collation="C")
+    change_json = models.TextField()
+    # Equal for changes that say the same thing, so that none is proposed twice.
+    fingerprint = models.CharField(max_length=64)
+
+    class Meta:
+        ordering = ("id",)
+        indexes = (models.Index(fields=["page_key", "fingerprint"], name="proposed_change_lookup"),)
+
+    def __str__(self) -> str:
+        return f"a change to {self.page_key}"
+
+    @property
+    def change(self) -> Change:
+        return decode_changes(self.change_json)[0]
