@@ -9,17 +9,8 @@ from django.http import HttpRequest, HttpResponse, JsonResponse
 from contexts.admin.base import actor_of
 from contexts.admin.bulk import ACTIONS
 from contexts.admin.filters import ORDER_LABELS, STATE_LABELS, query_in
-from contexts.admin.frame import (
-    ROWS,
-    SUGGESTIONS,
-    entries_of,
-    last_budget,
-    live_page,
-    packed,
-    show_page,
-    undo_token,
-    url_with,
-)
+from contexts.admin.frame import SUGGESTIONS, entries_of, last_budget, live_page, packed, show_page, undo_token
+from contexts.admin.paging import ROWS, url_with
 from contexts.core.errors import BadInput
 from contexts.core.limits import convert, json_text, parse_json
 from contexts.services.browsing import Place, Row, browse, entry_tokens, matching, totals

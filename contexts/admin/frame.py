@@ -1,27 +1,23 @@
-"""What the screens of one page share: its address, its tabs, paging, and the offer to undo."""
+"""What the screens of one page share: its address, its tabs, and the offer to undo."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import quote, urlencode
 
 from django.contrib import messages
-from django.db.models import Model, QuerySet
 from django.http import HttpRequest, HttpResponse, QueryDict
 from django.urls import reverse
 from django.utils.html import format_html
 
 from contexts.admin.base import Crumbs, actor_of, show
 from contexts.core.entry import LoreEntry
-from contexts.core.errors import BadInput, NotFound
+from contexts.core.errors import NotFound
 from contexts.core.shelf import Shelf
-from contexts.models import Page, containing
+from contexts.models import Page
 from contexts.services.pages import get_snapshot
 from contexts.services.selecting import DEFAULT_BUDGET
 
-M = TypeVar("M", bound=Model)
-
 VIEW, ADD, CHANGE, DELETE = (f"contexts.{verb}_page" for verb in ("view", "add", "change", "delete"))
-ROWS = 50
 SUGGESTIONS = 12
 KINDS = {
     "triggered": ("Lorebook", "Sends only the entries that the text triggers. For worlds, characters and rules."),
@@ -114,13 +110,6 @@ def counted(number: int, one: str = "entry", many: str = "entries") -> str:
     return f"{number:,} {one if number == 1 else many}"
 
 
-def number_in(request: HttpRequest, name: str, default: int) -> int:
-    text = request.POST.get(name) or request.GET.get(name) or str(default)
-    if not (text.isascii() and text.isdecimal() and len(text) < 19):
-        raise BadInput("must be a whole number.", field=name)
-    return int(text)
-
-
 def last_budget(request: HttpRequest) -> int:
     """The budget that this user last tested with. The table and the health check measure against it too."""
     return request.session.get("lore_budget", DEFAULT_BUDGET)
@@ -129,34 +118,3 @@ def last_budget(request: HttpRequest) -> int:
 def remember_budget(request: HttpRequest, budget: int) -> None:
     if budget != last_budget(request):
         request.session["lore_budget"] = budget
-
-
-def url_with(request: HttpRequest, **changes: object) -> str:
-    """This address with some of its parameters changed, or dropped where they are None."""
-    query = {name: value for name, value in (request.GET.dict() | changes).items() if value is not None}
-    return f"{request.path}?{urlencode(query)}"
-
-
-def newest_first(request: HttpRequest, rows: QuerySet[M], field: str, size: int = ROWS) -> dict[str, Any]:
-    """One screen of rows, falling by a numeric field, with the context that `parts/pager.html` needs."""
-    if "below" in request.GET:
-        rows = rows.filter(**{f"{field}__lt": number_in(request, "below", 0)})
-    found = list(rows.order_by(f"-{field}")[: size + 1])
-    return {
-        "rows": found[:size],
-        "first_url": "below" in request.GET and url_with(request, below=None),
-        "next_url": len(found) > size and url_with(request, below=getattr(found[size - 1], field)),
-    }
-
-
-def alphabetical(request: HttpRequest, rows: QuerySet[M], field: str) -> dict[str, Any]:
-    """One screen of the rows whose unique text field contains what was searched for."""
-    if search := request.GET.get("q", "").strip():
-        rows = containing(rows, field, search)
-    found = list(rows.filter(**{f"{field}__gt": request.GET.get("after", "")}).order_by(field)[: ROWS + 1])
-    return {
-        "rows": found[:ROWS],
-        "search": search,
-        "first_url": "after" in request.GET and url_with(request, after=None),
-        "next_url": len(found) > ROWS and url_with(request, after=getattr(found[ROWS - 1], field)),
-    }

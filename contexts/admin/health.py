@@ -2,7 +2,8 @@
 
 from django.http import HttpRequest, HttpResponse
 
-from contexts.admin.frame import ROWS, entries_of, last_budget, live_page, number_in, show_page
+from contexts.admin.frame import entries_of, last_budget, live_page, show_page
+from contexts.admin.paging import ROWS, number_in
 from contexts.services.health import check_health
 
 

@@ -10,19 +10,8 @@ from django.shortcuts import redirect
 
 from contexts.admin.base import actor_of, local_url
 from contexts.admin.differences import describe
-from contexts.admin.frame import (
-    ROWS,
-    announce,
-    entries_of,
-    if_written,
-    live_page,
-    newest_first,
-    number_in,
-    packed,
-    page_url,
-    show_page,
-    url_with,
-)
+from contexts.admin.frame import announce, entries_of, if_written, live_page, packed, page_url, show_page
+from contexts.admin.paging import ROWS, newest_first, number_in, url_with
 from contexts.core.errors import BadInput, NotFound
 from contexts.core.triggers import fold
 from contexts.services.editing import undo_together

@@ -7,7 +7,8 @@ from django.urls import reverse
 
 from contexts.admin.base import actor_of, errors_on, show
 from contexts.admin.fields import EditForm, Keys, Line
-from contexts.admin.frame import alphabetical, posted
+from contexts.admin.frame import posted
+from contexts.admin.paging import alphabetical
 from contexts.core.errors import NotFound, Stale
 from contexts.models import Page, StoredMiniBank
 from contexts.services.minibanks import create_minibank, delete_minibank, update_minibank

@@ -11,20 +11,8 @@ from msgspec import structs
 
 from contexts.admin.base import actor_of, errors_on, require, show
 from contexts.admin.fields import Clearable, EditForm, Line, Switch, Text
-from contexts.admin.frame import (
-    KINDS,
-    SUGGESTIONS,
-    VIEW,
-    all_pages,
-    alphabetical,
-    announce,
-    live_page,
-    newest_first,
-    number_in,
-    page_url,
-    posted,
-    show_page,
-)
+from contexts.admin.frame import KINDS, SUGGESTIONS, VIEW, all_pages, announce, live_page, page_url, posted, show_page
+from contexts.admin.paging import alphabetical, newest_first, number_in
 from contexts.core.entry import Language
 from contexts.models import Page, StoredMiniBank, containing
 from contexts.services.pages import clone_page, create_page, delete_page, get_page, restore_page, update_page

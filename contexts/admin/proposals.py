@@ -9,7 +9,8 @@ from django.urls import reverse
 
 from contexts.admin.base import actor_of, require, show
 from contexts.admin.differences import Difference, foresee
-from contexts.admin.frame import CHANGE, VIEW, newest_first
+from contexts.admin.frame import CHANGE, VIEW
+from contexts.admin.paging import newest_first
 from contexts.core.changes import Change
 from contexts.core.errors import BadInput
 from contexts.core.snapshot import Snapshot
