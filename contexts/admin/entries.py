@@ -6,11 +6,11 @@ from typing import Any
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
-from contexts.admin.base import actor_of, errors_on, local_url
+from contexts.admin.base import actor_of, errors_on, local_url, posted
 from contexts.admin.differences import FieldDifference, as_text
 from contexts.admin.entry_form import EntryForm
 from contexts.admin.entry_table import FOLDERS_LISTED
-from contexts.admin.frame import announce, entries_of, live_page, page_url, posted, show_page
+from contexts.admin.frame import announce, entries_of, live_page, page_url, show_page
 from contexts.admin.link_picture import draw_links
 from contexts.core.entry import LoreEntry
 from contexts.core.errors import NotFound

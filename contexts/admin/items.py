@@ -6,9 +6,9 @@ from django import forms
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
-from contexts.admin.base import actor_of, errors_on
+from contexts.admin.base import actor_of, errors_on, posted
 from contexts.admin.fields import Text
-from contexts.admin.frame import announce, if_written, live_page, posted, show_page
+from contexts.admin.frame import announce, if_written, live_page, show_page
 from contexts.admin.paging import newest_first
 from contexts.core.changes import AddElement, AddTurn, Change, RemoveElement, RemoveTurn
 from contexts.core.entry import Element, Role, Turn

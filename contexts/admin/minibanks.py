@@ -5,9 +5,8 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.urls import reverse
 
-from contexts.admin.base import actor_of, errors_on, show
+from contexts.admin.base import actor_of, errors_on, posted, show
 from contexts.admin.fields import EditForm, Keys, Line
-from contexts.admin.frame import posted
 from contexts.admin.paging import alphabetical
 from contexts.core.errors import NotFound, Stale
 from contexts.models import Page, StoredMiniBank

@@ -9,9 +9,9 @@ from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import redirect
 from msgspec import structs
 
-from contexts.admin.base import actor_of, errors_on, require, show
+from contexts.admin.base import actor_of, errors_on, posted, require, show
 from contexts.admin.fields import Clearable, EditForm, Line, Switch, Text
-from contexts.admin.frame import KINDS, SUGGESTIONS, VIEW, all_pages, announce, live_page, page_url, posted, show_page
+from contexts.admin.frame import KINDS, SUGGESTIONS, VIEW, all_pages, announce, live_page, page_url, show_page
 from contexts.admin.paging import alphabetical, newest_first, number_in
 from contexts.core.entry import Language
 from contexts.models import Page, StoredMiniBank, containing

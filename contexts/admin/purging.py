@@ -5,9 +5,9 @@ from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
-from contexts.admin.base import actor_of, errors_on, show
+from contexts.admin.base import actor_of, errors_on, posted, show
 from contexts.admin.fields import Line
-from contexts.admin.frame import all_pages, posted
+from contexts.admin.frame import all_pages
 from contexts.admin.paging import newest_first, number_in
 from contexts.models import Page, Purge
 from contexts.services.purging import purge_page

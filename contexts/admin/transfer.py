@@ -9,10 +9,10 @@ from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import redirect
 from django.utils.http import content_disposition_header
 
-from contexts.admin.base import actor_of, errors_on, require, show
+from contexts.admin.base import actor_of, errors_on, posted, require, show
 from contexts.admin.differences import Difference, FieldDifference
 from contexts.admin.fields import Line
-from contexts.admin.frame import ADD, CHANGE, all_pages, announce, counted, live_page, page_url, posted, show_page
+from contexts.admin.frame import ADD, CHANGE, all_pages, announce, counted, live_page, page_url, show_page
 from contexts.core.entry import new_id
 from contexts.core.errors import BadInput
 from contexts.core.limits import LIMITS, MB, check_key

@@ -7,9 +7,9 @@ from typing import Any
 from django import forms
 from django.http import HttpRequest, HttpResponse
 
-from contexts.admin.base import actor_of, errors_on, show
+from contexts.admin.base import actor_of, errors_on, posted, show
 from contexts.admin.fields import Keys, Line, Text
-from contexts.admin.frame import all_pages, last_budget, live_page, open_url, posted, remember_budget, show_page
+from contexts.admin.frame import all_pages, last_budget, live_page, open_url, remember_budget, show_page
 from contexts.core.errors import BadInput
 from contexts.core.limits import LIMITS, check_key, check_text
 from contexts.models import Page

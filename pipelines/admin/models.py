@@ -7,8 +7,7 @@ from typing import Any
 from django import forms
 from django.http import HttpRequest, HttpResponse
 
-from contexts.admin.base import errors_on, show
-from contexts.admin.frame import posted
+from contexts.admin.base import errors_on, posted, show
 from contexts.core.limits import check_json, make_storable
 from contexts.storage.connection import release_connection
 from pipelines.admin.common import (

@@ -9,8 +9,7 @@ from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
-from contexts.admin.base import actor_of, errors_on, show
-from contexts.admin.frame import posted
+from contexts.admin.base import actor_of, errors_on, posted, show
 from contexts.core.errors import BadInput
 from pipelines.admin.common import (
     MappingField,

@@ -5,8 +5,7 @@ import uuid
 from django import forms
 from django.http import HttpRequest, HttpResponse
 
-from contexts.admin.base import errors_on, show
-from contexts.admin.frame import posted
+from contexts.admin.base import errors_on, posted, show
 from contexts.admin.paging import ROWS, url_with
 from contexts.core.limits import convert
 from pipelines.admin.common import done, find, saved, show_form
