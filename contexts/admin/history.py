@@ -10,10 +10,11 @@ from django.shortcuts import redirect
 
 from contexts.admin.base import actor_of, local_url
 from contexts.admin.differences import describe
+from contexts.admin.filters import query_in
 from contexts.admin.frame import announce, entries_of, if_written, live_page, packed, page_url, show_page
 from contexts.admin.paging import ROWS, newest_first, number_in, url_with
 from contexts.core.errors import BadInput, NotFound
-from contexts.core.triggers import fold
+from contexts.services.browsing import has_words
 from contexts.services.editing import undo_together
 from contexts.services.history import revert_page
 from contexts.services.recovery import deleted_entries, restore_entry, revisions_of, steps_of
@@ -79,10 +80,11 @@ def entry_bin(request: HttpRequest, page_id: int) -> HttpResponse:
         announce(request, f"Restored “{key}”.", [restored])
         return redirect(page_url(page, "entry_bin"))
     search, start = request.GET.get("q", "").strip(), number_in(request, "start", 0)
+    words = query_in(request.GET).words
     wanted = (
         (entry, deletion, packed(entry.key))
         for entry, deletion in deleted_entries(page, entries_of(request, page))
-        if fold(search) in fold(f"{entry.key}\n{entry.title}\n{entry.value}")
+        if has_words(entry, words)
     )
     rows = list(islice(wanted, start, start + ROWS + 1))
     return show_page(

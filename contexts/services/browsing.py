@@ -92,6 +92,11 @@ def _searched_text(entry: LoreEntry) -> str:
     return fold("\n".join((entry.key, entry.title, *entry.alias_keys, *entry.secondary_keys, entry.value, "")))
 
 
+def has_words(entry: LoreEntry, words: list[str]) -> bool:
+    """Whether each of a query's `words` is in the entry's key, title, triggers or text."""
+    return not words or all(map(_searched_text(entry).__contains__, words))
+
+
 class _Listing:
     def __init__(self, layer: Layer[LoreEntry]) -> None:
         self.rows = [Row(position, entry, entry_tokens(entry)) for position, entry in layer.filled()]
@@ -154,8 +159,7 @@ def matching(
         else:
             places = range(bisect_right(rows, beyond, key=order) if beyond else 0, len(rows))
         for row in map(rows.__getitem__, places):
-            text = _searched_text(row.entry) if words else ""
-            if all(word in text for word in words) and entries.shows(row.entry.key, row.position, row.entry):
+            if has_words(row.entry, words) and entries.shows(row.entry.key, row.position, row.entry):
                 yield row
 
     return heapq.merge(*map(within, entries.layers), key=order, reverse=backwards)
