@@ -17,7 +17,8 @@ from contexts.core.limits import MB
 from contexts.core.shelf import Layer
 from contexts.core.snapshot import Snapshot
 
-DEFAULT_BYTES = 512 * MB
+# Room for a page of ordinary entries at the limit on their number. One that does not fit is loaded at every read.
+DEFAULT_BYTES = 1024 * MB
 
 # Python's objects and every index that may be built on them, rounded up from `python -m benchmarks.memory`.
 PAGE_BYTES = 16_000
