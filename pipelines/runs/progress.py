@@ -21,6 +21,7 @@ from pipelines.engine.calls import joined
 from pipelines.engine.records import ANSWER
 from pipelines.engine.step import running
 from pipelines.runs.answers import keeps_answer
+from pipelines.runs.background import kept_running
 from pipelines.runs.ending import CHANNEL
 from pipelines.runs.waiting import PROGRESS
 
@@ -153,10 +154,7 @@ class _Writer:
             if not self._expected:
                 self._changed.notify()
             self._expected.add(progress)
-            # A forked process inherits the thread's object, but not the thread.
-            if not (self._thread and self._thread.is_alive()):
-                self._thread = threading.Thread(target=self._keep_writing, name="progress", daemon=True)
-                self._thread.start()
+            self._thread = kept_running(self._thread, "progress", self._keep_writing)
 
     def _keep_writing(self) -> None:
         while True:

@@ -13,6 +13,7 @@ from django.db import connection
 
 from contexts.storage.connection import borrowed_connection, query, release_connection
 from pipelines.models import Run
+from pipelines.runs.background import kept_running
 from pipelines.runs.ending import CHANNEL
 from pipelines.runs.queue import RUN_COLUMNS
 
@@ -40,13 +41,10 @@ class Listener:
         """An event that is set when something may have happened to the run. Clear it, then look."""
         keys, news = {str(run_id), f"{run_id}{PROGRESS if progress else ''}"}, threading.Event()
         with self._lock:
+            self._thread = kept_running(self._thread, "listener", self._listen)
             self.waiting += 1
             for key in keys:
                 self._waiters[key].add(news)
-            if self._thread is None:
-                parameters = connection.get_connection_params()
-                self._thread = threading.Thread(target=self._listen, args=(parameters,), name="listener", daemon=True)
-                self._thread.start()
         try:
             yield news
         finally:
@@ -70,10 +68,11 @@ class Listener:
                 self._thread = None
             return self._thread is threading.current_thread()
 
-    def _listen(self, parameters: dict[str, object]) -> None:
+    def _listen(self) -> None:
+        parameters = connection.get_connection_params()
         while self._is_wanted():
             try:
-                with psycopg.connect(autocommit=True, **parameters) as listening:  # type: ignore[arg-type]
+                with psycopg.connect(autocommit=True, **parameters) as listening:
                     listening.execute(f"LISTEN {CHANNEL}")
                     # Whatever happened before now was not heard.
                     self._tell(None)

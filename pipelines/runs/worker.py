@@ -11,6 +11,7 @@ import socket
 import threading
 import time
 import uuid
+from collections.abc import Callable
 from contextlib import suppress
 
 from django.db import Error as DatabaseError
@@ -22,6 +23,7 @@ from pipelines import models
 from pipelines.conf import drain_seconds, lease_seconds, worker_slots
 from pipelines.models import Run
 from pipelines.runs.attempt import attempt_run
+from pipelines.runs.background import kept_running
 from pipelines.runs.durable import DurableHost
 from pipelines.runs.ending import end_run
 from pipelines.runs.leases import hand_back, renew_leases
@@ -62,8 +64,8 @@ class Worker:
         if not self._draining.is_set():
             self._serving = True
             self._look.set()
-            self._keep_running("dispatch")
-            self._keep_running("beat")
+            self._keep_running("dispatch", self._dispatch)
+            self._keep_running("heartbeat", self._heartbeat)
 
     def drain(self) -> None:
         """Claim no more, and hand each run back when its step ends."""
@@ -93,12 +95,9 @@ class Worker:
             self._attempt(claim, self._hold(claim))
         return claim is not None
 
-    def _keep_running(self, job: str) -> None:
+    def _keep_running(self, name: str, job: Callable[[], None]) -> None:
         with self._lock:
-            # A forked process inherits the threads' objects, but not the threads.
-            if not (job in self._threads and self._threads[job].is_alive()):
-                self._threads[job] = threading.Thread(target=getattr(self, f"_{job}"), name=job, daemon=True)
-                self._threads[job].start()
+            self._threads[name] = kept_running(self._threads.get(name), name, job)
 
     def _dispatch(self) -> None:
         busy_at = time.monotonic()
@@ -114,7 +113,8 @@ class Worker:
             is_idle = time.monotonic() - busy_at > IDLE_AFTER_SECONDS
             if self._look.wait(IDLE_POLL_SECONDS if is_idle else POLL_SECONDS) or self._hosts:
                 busy_at = time.monotonic()
-        del self._threads["dispatch"]
+        with self._lock:
+            del self._threads["dispatch"]
 
     def _start_one(self) -> bool:
         """Gives whether it is worth trying for another."""
@@ -141,7 +141,7 @@ class Worker:
     def _hold(self, claim: Claim) -> DurableHost:
         host = DurableHost(claim.run, self._draining, self._look)
         self._hosts.add(host)
-        self._keep_running("beat")
+        self._keep_running("heartbeat", self._heartbeat)
         return host
 
     def _attempt(self, claim: Claim, host: DurableHost) -> None:
@@ -155,7 +155,7 @@ class Worker:
         self._hosts.discard(host)
         self._look.set()
 
-    def _beat(self) -> None:
+    def _heartbeat(self) -> None:
         last = -math.inf if self._serving else time.monotonic()
         while True:
             interval = lease_seconds() / 4
@@ -163,7 +163,7 @@ class Worker:
             if time.monotonic() - last >= (min(interval, BUSY_BEAT_SECONDS) if hosts else interval):
                 with self._lock:
                     if not self._hosts and not self._serving:
-                        del self._threads["beat"]
+                        del self._threads["heartbeat"]
                         connection.close()
                         return
                 try:
@@ -187,7 +187,7 @@ class Worker:
                 host.confirmed_at = now
             else:
                 self._let_go(host)
-        # A serving heart keeps its connection, so that runs which hold all the others cannot cost it its leases.
+        # A serving worker's heartbeat keeps its connection, so that busy runs cannot cost it its leases.
         pool = getattr(connection, "pool", None)
         if not self._serving or (pool and pool.max_size < 3):
             connection.close()

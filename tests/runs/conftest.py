@@ -70,7 +70,7 @@ def serve(settings):
     for worker in workers:
         worker.retire()
     for thread in set(threading.enumerate()) - before:
-        if thread.name in ("beat", "dispatch"):
+        if thread.name in ("heartbeat", "dispatch"):
             thread.join(30)
 
 

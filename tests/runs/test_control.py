@@ -1,6 +1,7 @@
 """Starting a run once, cancelling it, retrying it, its time limits, and forgetting it."""
 
 import threading
+import uuid
 from contextlib import suppress
 from datetime import timedelta
 from functools import partial
@@ -20,6 +21,7 @@ from pipelines.models import Run, RunPage, RunStep
 from pipelines.runs import cancel_run, retry_run, run_queued, start_run, wait_for_run, waking
 from pipelines.runs.leases import MAX_LOSSES
 from pipelines.runs.retention import prune
+from pipelines.runs.waiting import Listener
 from tests.runs.conftest import LOG_INPUT, MEANWHILE, at_once, define
 from tests.support.fake_models import Fault
 from tests.support.pipelines import run, store_page, values
@@ -219,3 +221,19 @@ def test_old_runs_are_pruned_with_their_traces_and_history_only_when_asked(setti
     settings.TPIPE_HISTORY_RETENTION_DAYS = 7
     prune()
     assert (Revision.objects.count(), values("world")) == (1, {"log": "old recent"})
+
+
+def test_a_waiter_that_could_get_no_thread_leaves_the_listener_usable(monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    listener, run_id = Listener(), uuid.uuid4()
+    with monkeypatch.context() as crowded:
+        crowded.setattr(threading.Thread, "start", refuse)
+        with pytest.raises(RuntimeError), listener.news_of(run_id):
+            pass
+    assert listener.waiting == 0
+    with listener.news_of(run_id) as news:
+        # A listener that has just connected has every waiter look.
+        assert news.wait(20)
+    listener.close()
