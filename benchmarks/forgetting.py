@@ -13,8 +13,8 @@ from contexts.services.purging import purge_page
 from contexts.storage.connection import query
 from pipelines.models import Run
 from pipelines.runs import start_run
-from pipelines.runs.expiry import expire_pages
 from pipelines.services.pipelines import save_pipeline
+from pipelines.upkeep.expiry import expire_pages
 
 # Half the runs are left queued. Each of the rest gets three checkpoints of 2 KB.
 FINISH_HALF = """

@@ -6,12 +6,12 @@ from celery import shared_task, signals
 
 from contexts.storage.connection import borrowed_connection
 from pipelines.conf import worker_slots
-from pipelines.runs import retention
-from pipelines.runs.expiry import expire_pages
-from pipelines.runs.sweeping import sweep
 from pipelines.runs.waking import WORK_TASK
 from pipelines.runs.worker import this_worker
 from pipelines.schedules.firing import fire_due
+from pipelines.upkeep import retention
+from pipelines.upkeep.expiry import expire_pages
+from pipelines.upkeep.sweeping import sweep
 from pipelines.webhooks.delivering import start_senders
 
 

@@ -12,7 +12,8 @@ from contexts.models import Page, Proposal
 from contexts.services.pages import clone_page, get_page, merge_into_page, restore_page, update_page
 from pipelines import tasks
 from pipelines.models import Run
-from pipelines.runs import expiry, start_run, wait_for_run
+from pipelines.runs import start_run, wait_for_run
+from pipelines.upkeep import expiry
 from tests.runs.conftest import MEANWHILE, at_once, define, save
 from tests.support.pipelines import run, store_page, store_pipeline, values
 

@@ -20,8 +20,8 @@ from pipelines.hooks import NamedHook, registry
 from pipelines.models import Run, RunPage, RunStep
 from pipelines.runs import cancel_run, retry_run, run_queued, start_run, wait_for_run, waking
 from pipelines.runs.leases import MAX_LOSSES
-from pipelines.runs.retention import prune
 from pipelines.runs.waiting import Listener
+from pipelines.upkeep.retention import prune
 from tests.runs.conftest import LOG_INPUT, MEANWHILE, at_once, define
 from tests.support.fake_models import Fault
 from tests.support.pipelines import run, store_page, values

@@ -11,11 +11,11 @@ from contexts.core.errors import BadInput, Conflict, Forbidden, NotFound
 from contexts.storage.connection import query
 from pipelines.models import Firing, Run, Schedule
 from pipelines.runs import run_queued
-from pipelines.runs.retention import prune
 from pipelines.schedules.firing import fire_due
 from pipelines.services import schedules
 from pipelines.services.pipelines import delete_pipeline
 from pipelines.services.schedules import last_outcome, next_firings, save_schedule
+from pipelines.upkeep.retention import prune
 from tests.runs.conftest import LOG_INPUT, at_once, define, save
 from tests.support.pipelines import values
 

@@ -8,7 +8,7 @@ from pipelines.runs import cancel_run, run_queued, start_run, wait_for_run, wait
 from pipelines.runs.ending import end_run
 from pipelines.runs.leases import hand_back
 from pipelines.runs.queue import FRONT_OF_LINE, claim_run
-from pipelines.runs.sweeping import sweep
+from pipelines.upkeep.sweeping import sweep
 from tests.runs.conftest import LOG_INPUT, at_once, define, save
 from tests.support.pipelines import values
 

@@ -26,8 +26,8 @@ from pipelines.observing import observers
 from pipelines.runs import start_run
 from pipelines.runs.control import cancel_run
 from pipelines.runs.ending import run_ended
-from pipelines.runs.retention import prune
 from pipelines.services.models import save_model
+from pipelines.upkeep.retention import prune
 from tests.support.fake_models import FakeOpenAI, Fault
 from tests.support.pipelines import run, store_pipeline
 from tests.support.stack import ROOT, wait_for

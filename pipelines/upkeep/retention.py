@@ -10,8 +10,8 @@ from django.utils import timezone
 from contexts.services.history import prune_history
 from pipelines.conf import history_retention_days, run_retention_days
 from pipelines.models import Firing, PipelineVersion, Run, Worker
-from pipelines.runs.expiry import remember_use
 from pipelines.runs.transactions import leased_transaction
+from pipelines.upkeep.expiry import remember_use
 
 BATCH = 1_000
 
