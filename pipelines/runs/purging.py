@@ -70,3 +70,11 @@ def erase_runs(run_ids: Collection[uuid.UUID]) -> None:
             table, column = relation.field.model._meta.db_table, relation.field.column
             query(f"DELETE FROM {table} WHERE {column} = ANY({_IDS})", runs)
     remove_proposals(Q(author_kind="run", author_name__in=RawSQL("SELECT unnest(%s::uuid[])::text", [runs["runs"]])))
+    transaction.on_commit(lambda: _erase_late_text(runs))
+
+
+@transaction.atomic
+def _erase_late_text(runs: Mapping[str, Any]) -> None:
+    """Streamed text is written without locking its run. The table's lock waits for writes that saw the run alive."""
+    query("LOCK TABLE pipelines_runtext IN SHARE ROW EXCLUSIVE MODE")
+    query(f"DELETE FROM pipelines_runtext WHERE run_id = ANY({_IDS})", runs)

@@ -1,5 +1,7 @@
 import shutil
 import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -16,8 +18,9 @@ from contexts.services.minibanks import get_minibank, save_minibank
 from contexts.services.pages import delete_page, update_page
 from contexts.services.purging import purge_page
 from contexts.storage.cache import page_cache
+from contexts.storage.connection import query
 from contexts.storage.reading import read_page
-from pipelines.models import PageMark, Run
+from pipelines.models import PageMark, Run, RunText
 from pipelines.runs import retry_run, run_queued, start_run, start_trial, wait_for_run
 from pipelines.runs.durable import DurableHost
 from pipelines.runs.leases import renew_leases
@@ -228,3 +231,18 @@ def test_the_admin_asks_for_the_key_twice_and_lists_the_purge(admin_client):
     done = admin_client.post(screen, {"key": page.key, "confirm": page.key}, follow=True).text
     assert "by user admin" in done
     assert "zelda" not in done + dump()
+
+
+def test_streamed_text_that_is_being_written_during_a_purge_does_not_outlast_it():
+    chat()
+    started = start_run("chat", "Quokka", {"who": "zelda"})
+
+    with ThreadPoolExecutor(1) as other, transaction.atomic():
+        piece = {"attempt": 1, "number": 1, "path": "step-1", "visit": 1, "call": 1, "start": 0, "public": True}
+        RunText.objects.create(run_id=started.pk, text="Quokka", **piece)
+        purge = other.submit(purge_page, "customer:zelda", actor=PYTHON)
+        while not (purge.done() or query("SELECT 1 FROM pg_locks WHERE NOT granted")):
+            time.sleep(0.01)
+
+    purge.result()
+    assert not RunText.objects.exists()
