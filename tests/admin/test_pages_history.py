@@ -85,6 +85,15 @@ def test_the_bin_gives_an_entry_back_whole_and_in_its_place_and_lists_no_rename(
     assert "Rename that one first" in binned.press("Restore").text
 
 
+def test_the_bin_finds_words_in_any_order_and_in_triggers(admin_client):
+    store_page("Town", {"Oak": {"value": "Old and tall.", "alias_keys": ["acorn"]}, "Elm": "Young and tall."})
+    delete_entry("Town", "Oak", actor=PYTHON), delete_entry("Town", "Elm", actor=PYTHON)
+
+    found = Screen(admin_client, address("Town", "bin") + "?q=tall+ACORN").text
+
+    assert ("Old and tall." in found, "Young and tall." in found) == (True, False)
+
+
 def test_proposals_show_current_and_proposed_and_are_accepted_or_rejected(admin_client):
     store_page("Town", {"Founding": "Ancient."}, review_writes=True), store_pipeline(REWRITE)
     run("rewrite", "Recent."), run("rewrite", "Unknown.")
