@@ -84,5 +84,7 @@ def _refuses(verdict: str) -> bool:
     try:
         parsed = parse_answer(verdict)
     except BadInput:
-        return _REFUSAL.match(verdict) is not None
+        parsed = verdict
+    if isinstance(parsed, str):
+        return _REFUSAL.match(parsed) is not None
     return parsed is False or (isinstance(parsed, dict) and parsed.get("valid") is False)
