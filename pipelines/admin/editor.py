@@ -9,7 +9,7 @@ from django.template.loader import render_to_string
 
 from contexts.admin.base import actor_of, require, show
 from contexts.core.errors import BadInput, ContextError, NotFound, Stale
-from contexts.core.limits import check_json, make_storable
+from contexts.core.limits import check_json, json_text, make_storable
 from contexts.models import Page, StoredMiniBank
 from pipelines.admin.common import PIPELINE_CRUMBS, done, find_pipeline
 from pipelines.admin.diagram import Diagram
@@ -58,7 +58,7 @@ class Draft:
     def state(self) -> dict[str, Any]:
         """For the script. The definition goes as text, since reading it as JSON would round 64-bit weights."""
         return {
-            "json": None if self.data is None else msgspec.json.encode(self.data).decode(),
+            "json": None if self.data is None else json_text(self.data),
             "errors": [{"field": error.field, "message": error.message} for error in self.errors],
         }
 

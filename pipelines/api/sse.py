@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 
-import msgspec
 from django.http import StreamingHttpResponse
+
+from contexts.core.limits import json_text
 
 MEDIA_TYPE = "text/event-stream"
 # Failing to send this is also how the server learns that a client has gone.
@@ -12,7 +13,7 @@ KEEP_ALIVE = b": keep-alive\n\n"
 
 def message(data: object, **fields: object) -> bytes:
     head = "".join(f"{name}: {value}\n" for name, value in fields.items())
-    body = msgspec.json.encode(data).decode()
+    body = json_text(data)
     # JSON may hold these as they are, but some clients take them for line ends.
     for character in "\x85\u2028\u2029":
         body = body.replace(character, f"\\u{ord(character):04x}")

@@ -5,11 +5,10 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
 from typing import Any
 
-import msgspec
 from msgspec import structs
 
 from contexts.core.errors import BadInput
-from contexts.core.limits import make_storable
+from contexts.core.limits import json_text, make_storable
 from pipelines.engine.errors import PipelineError
 from pipelines.engine.execution import Frame
 from pipelines.engine.model import Finish, Message, Model, ModelError, ModelRequest, Usage
@@ -142,7 +141,7 @@ def joined(parts: list[str]) -> str:
 
 
 def _correcting(request: ModelRequest, answer: str, problem: str) -> ModelRequest:
-    schema = msgspec.json.encode(request.json_schema).decode()
+    schema = json_text(request.json_schema)
     correction = (
         f"That answer cannot be used: {problem}\nAnswer again with only JSON that matches this schema: {schema}"
     )

@@ -12,7 +12,7 @@ import msgspec
 from django.db import Error as DatabaseError
 from django.db import connection, connections
 
-from contexts.core.limits import check_json, make_storable
+from contexts.core.limits import check_json, json_text, make_storable
 from contexts.core.snapshot import Snapshot
 from contexts.core.writeback import OnConflict, PageWrite, Seen, WriteResult, write_back
 from contexts.services.minibanks import get_minibank
@@ -161,7 +161,7 @@ class DurableHost(Host):
     def note_pulls(self, pages: dict[str, Seen]) -> None:
         self.actor.check(pages)
         pulled = [{"key": key, "uid": seen.uid, "version": seen.version} for key, seen in pages.items()]
-        unannounced = self._fenced(_NOTE_PULLS, {"pages": msgspec.json.encode(pulled).decode()})
+        unannounced = self._fenced(_NOTE_PULLS, {"pages": json_text(pulled)})
         read = {key: pages[key].uid for key in unannounced if pages[key].uid in self._stored_uids}
         if self.patiently(lambda: erase_if_purged(self.row.pk, read)):
             self.stopped.set()
@@ -196,7 +196,7 @@ class DurableHost(Host):
         step = {"path": record.path, "visit": record.visit, "reusable": record.outcome is not None}
         if record.trace.error:
             record.trace.error = scrub(record.trace.error)
-        encoded = msgspec.json.encode(record).decode()
+        encoded = json_text(record)
         self._fenced(_CHECKPOINT, {**step, "record": encoded, **msgspec.structs.asdict(self.spent)})
         self._progress.note_checkpoint(record.path)
         if record.outcome:

@@ -9,6 +9,7 @@ import msgspec
 from django.db import transaction
 from django.dispatch import Signal
 
+from contexts.core.limits import json_text
 from contexts.core.writeback import WriteResult
 from contexts.storage.connection import query
 from pipelines.engine.model import Usage
@@ -80,8 +81,8 @@ def end_run(
         "attempt": -1 if attempt is None else attempt,
         "output": output,
         "error": error,
-        "writes": msgspec.json.encode(writes).decode(),
-        "pages": msgspec.json.encode(pages).decode(),
+        "writes": json_text(writes),
+        "pages": json_text(pages),
         **msgspec.structs.asdict(usage or Usage()),
     }
     is_cancelled = status == Run.Status.CANCELLED

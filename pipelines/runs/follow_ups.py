@@ -10,7 +10,7 @@ from django.db import transaction
 
 from contexts.access import Actor
 from contexts.core.errors import BadInput, ContextError
-from contexts.core.limits import make_storable
+from contexts.core.limits import json_text, make_storable
 from pipelines.definitions.binding import filled
 from pipelines.definitions.compiler import Compiler
 from pipelines.definitions.follow_ups import Sequel, compile_follow_ups
@@ -89,5 +89,5 @@ def _post(run: Run, sequel: Sequel) -> Delivery:
         "error": run.error or None,
         "usage": run.usage,
     }
-    body = msgspec.json.encode({"type": f"run.{run.status}", "timestamp": run.finished_at, "data": data})
-    return Delivery.objects.create(webhook=get_webhook(sequel.name), run=run, body=body.decode())
+    body = json_text({"type": f"run.{run.status}", "timestamp": run.finished_at, "data": data})
+    return Delivery.objects.create(webhook=get_webhook(sequel.name), run=run, body=body)

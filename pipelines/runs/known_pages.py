@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 from contexts.access import Actor
 from contexts.core.errors import BadInput, NotFound
+from contexts.core.limits import json_text
 from contexts.services.minibanks import get_minibank
 from pipelines.definitions.compiled import Compiled
 from pipelines.definitions.templates import KeyTemplate, known_at_start
 from pipelines.engine import Content
-from pipelines.engine.content import to_json
 from pipelines.models import Run
 
 _SEE_RUNS_INPUT = ("write_back", "conversation", "page_templates", "steps[0].page_keys", "steps[0].minibank")
@@ -72,7 +72,7 @@ def _known_pages(
     answers = {} if called is None else called
     for site in compiled.call_sites:
         given = Content(vars=site.vars_at_start(content), run=content.run)
-        if (call := to_json([site.callee.definition.name, given.vars])) not in answers:
+        if (call := json_text([site.callee.definition.name, given.vars])) not in answers:
             answers[call] = _known_pages(site.callee, given, actor, answers)
         also = answers[call]
         pulled, written, named = pulled | also.pulled, written | also.written, named | also.named

@@ -3,8 +3,7 @@
 import uuid
 from collections.abc import Iterable
 
-import msgspec
-
+from contexts.core.limits import json_text
 from contexts.storage.connection import query
 from contexts.storage.purged import NEWEST_PURGE, drop_purged_pages
 from pipelines.conf import lease_seconds
@@ -48,7 +47,7 @@ _REQUEUE = f"""
 
 def renew_leases(worker: str | None, held: Iterable[tuple[uuid.UUID, int]]) -> set[tuple[uuid.UUID, int]]:
     """Gives those of the attempts that this worker still holds."""
-    attempts = msgspec.json.encode([{"id": run_id, "attempt": attempt} for run_id, attempt in held]).decode()
+    attempts = json_text([{"id": run_id, "attempt": attempt} for run_id, attempt in held])
     mine = dict(query(_RENEW, {"worker": worker, "held": attempts, "lease": lease_seconds()}))
     drop_purged_pages(mine.pop(None))
     return set(mine.items())

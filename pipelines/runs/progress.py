@@ -16,6 +16,7 @@ from typing import Any
 import msgspec
 from django.db import connection
 
+from contexts.core.limits import json_text
 from contexts.storage.connection import query
 from pipelines.engine.calls import joined
 from pipelines.engine.records import ANSWER
@@ -170,7 +171,7 @@ class _Writer:
         news = [progress.take_news() for progress in expected if not progress.over.is_set()]
         if news:
             try:
-                query(_WRITE, {"runs": msgspec.json.encode(news).decode()})
+                query(_WRITE, {"runs": json_text(news)})
             except Exception as error:
                 log.warning("Could not publish the progress of runs: %s", error)
             connection.close()

@@ -11,7 +11,7 @@ from django.db import DEFAULT_DB_ALIAS, transaction
 from contexts.access import Actor, current_actor
 from contexts.core.entry import Turn as ConversationTurn
 from contexts.core.errors import BadInput, Conflict
-from contexts.core.limits import LIMITS, check_json, check_key, check_text
+from contexts.core.limits import LIMITS, check_json, check_key, check_text, json_text
 from contexts.storage.connection import borrowed_connection, query
 from pipelines.definitions.compiled import Compiled
 from pipelines.engine.host import NOTHING_ASKED, Answering
@@ -64,7 +64,7 @@ def start_run(
     A repeat with the same `idempotency_key` gives the first run. `fields` are further columns of the run.
     """
     actor = actor or current_actor.get()
-    run = requested_run(name, text, vars, history, actor, {"answering_json": _json(answering), **fields})
+    run = requested_run(name, text, vars, history, actor, {"answering_json": json_text(answering), **fields})
     with borrowed_connection():
         if idempotency_key is not None:
             run.idempotency_key = check_key(idempotency_key, "Idempotency-Key")
@@ -97,16 +97,12 @@ def requested_run(
     return Run(
         pipeline_name=name,
         input=check_text(text, "input", limit),
-        vars_json=check_text(_json(check_json(dict(vars or {}), "vars")), "vars", limit),
-        history_json=check_text(_json(history), "messages", limit),
+        vars_json=check_text(json_text(check_json(dict(vars or {}), "vars")), "vars", limit),
+        history_json=check_text(json_text(history), "messages", limit),
         started_by=str(actor),
         page_prefixes=list(actor.prefixes),
         **fields,
     )
-
-
-def _json(value: object) -> str:
-    return msgspec.json.encode(value).decode()
 
 
 def _repeated(run: Run) -> Run | None:
@@ -142,7 +138,7 @@ def accept(run: Run, compiled: Compiled) -> KnownPages:
     """Complete an unsaved run, or refuse it."""
     run.has_follow_ups = bool(compiled.follow_ups) and not run.trial
     run.timeout = compiled.definition.timeout
-    run.vars_json = _json(compiled.with_defaults(run.vars))
+    run.vars_json = json_text(compiled.with_defaults(run.vars))
     run.created_at = datetime.now(UTC)
     if compiled.conversation is not None:
         # It will be stored as a turn, so this is the moment to say that it cannot be.
@@ -154,7 +150,7 @@ def insert_runs(accepted: Sequence[tuple[Run, KnownPages]]) -> bool:
     """Queue runs and put them in line for their pages, in one statement. Gives whether any was new."""
     rows = [{name: getattr(run, name) for name in _COLUMNS} for run, _ in accepted]
     turns, named = ({run.pk: getattr(pages, kind) for run, pages in accepted} for kind in ("turns", "named"))
-    inserted = query(_INSERT, {"runs": _json(rows), "turns": _json(turns), "named": _json(named)})
+    inserted = query(_INSERT, {"runs": json_text(rows), "turns": json_text(turns), "named": json_text(named)})
     for run, _ in accepted if inserted else ():
         run.queued_at, run._state.adding, run._state.db = inserted[0][0], False, DEFAULT_DB_ALIAS
     return bool(inserted)

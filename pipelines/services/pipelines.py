@@ -4,14 +4,13 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any, Literal
 
-import msgspec
 from django.db import transaction
 from django.db.models import ProtectedError, Q
 
 from contexts.access import Actor
 from contexts.core.errors import BadInput, Conflict, Forbidden, NotFound, Stale
 from contexts.core.hits import quoted
-from contexts.core.limits import check_key
+from contexts.core.limits import check_key, json_text
 from contexts.storage.connection import borrowed_connection, query
 from pipelines.definitions.compiled import Compiled
 from pipelines.definitions.parsing import InvalidDefinition, parse_definition
@@ -67,7 +66,7 @@ def new_version(data: object, compiled: Compiled, actor: Actor, number: int = 0)
     """One that belongs to no pipeline yet, as a trial of unsaved work needs."""
     return PipelineVersion.objects.create(
         number=number,
-        definition_json=msgspec.json.encode(data).decode(),
+        definition_json=json_text(data),
         model_names=sorted(compiled.models),
         called_names=sorted(compiled.calls),
         followed_names=sorted(compiled.followed("pipeline")),

@@ -13,7 +13,7 @@ from msgspec import Meta, Struct
 
 from contexts.access import Actor
 from contexts.core.errors import BadInput, Conflict, NotFound
-from contexts.core.limits import check_json, check_key, convert
+from contexts.core.limits import check_json, check_key, convert, json_text
 from contexts.storage.connection import query
 from pipelines.models import Firing, Run, Schedule
 from pipelines.runs.ending import end_run
@@ -116,7 +116,7 @@ def _assign(schedule: Schedule, fields: ScheduleFields, actor: Actor) -> None:
     schedule.name = check_key(fields.name, "name")
     schedule.cron, schedule.every_seconds = " ".join(fields.cron.split()), fields.every_seconds
     schedule.timezone, schedule.paused = fields.timezone.strip() or "UTC", fields.paused
-    schedule.input, schedule.vars_json = fields.input, msgspec.json.encode(fields.vars).decode()
+    schedule.input, schedule.vars_json = fields.input, json_text(fields.vars)
     schedule.for_each = msgspec.to_builtins(fields.for_each)
 
 
