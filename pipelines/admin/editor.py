@@ -105,7 +105,7 @@ class Editor:
             expected = int(version) if version.isdecimal() and len(version) < 10 else None
             return update_pipeline(pipeline.name, self.draft.data, actor=actor, expected_version=expected)
         except Stale:
-            current = find_pipeline(pipeline and pipeline.pk).current
+            current = find_pipeline(pipeline.pk if pipeline else None).current
             # Having been shown what they would replace, they may save again.
             self.context |= {"conflict": current, "version": current.number}
             self.context["lines"] = difference(current.definition, self.draft.data)
