@@ -89,7 +89,7 @@ def test_the_bin_finds_words_in_any_order_and_in_triggers(admin_client):
     store_page("Town", {"Oak": {"value": "Old and tall.", "alias_keys": ["acorn"]}, "Elm": "Young and tall."})
     delete_entry("Town", "Oak", actor=PYTHON), delete_entry("Town", "Elm", actor=PYTHON)
 
-    found = Screen(admin_client, address("Town", "bin") + "?q=tall+ACORN").text
+    found = Screen(admin_client, address("Town", "bin", q="tall ACORN")).text
 
     assert ("Old and tall." in found, "Young and tall." in found) == (True, False)
 
