@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from contexts.access import PYTHON
+from contexts.bank import ContextBank
 from contexts.core import MetadataBank
 from pipelines.definitions import schema
 from pipelines.definitions.templates import VARIABLES
@@ -85,7 +86,7 @@ def test_the_reference_lists_every_action_with_its_options():
 @pytest.mark.parametrize("page", ["python.md", "from-tpipe.md"])
 def test_the_setters_that_the_manual_names_exist(page):
     named = re.findall(r"`((?:set|pull|enable|use|auto|update)_\w+)\(", (ROOT / "docs" / page).read_text())
-    owners = (Pipe, Pipeline, Content, MetadataBank, BedrockPipe)
+    owners = (Pipe, Pipeline, Content, MetadataBank, ContextBank, BedrockPipe)
 
     assert named
     assert [name for name in named if not any(hasattr(owner, name) for owner in owners)] == []
