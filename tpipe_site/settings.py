@@ -51,7 +51,7 @@ AUTH_PASSWORD_VALIDATORS = [
     {"NAME": f"django.contrib.auth.password_validation.{check}Validator"}
     for check in ("UserAttributeSimilarity", "MinimumLength", "CommonPassword", "NumericPassword")
 ]
-AUTHENTICATION_BACKENDS = ["tpipe_site.api.logins.ThrottledBackend"]
+AUTHENTICATION_BACKENDS = ["tpipe_site.logins.ThrottledBackend"]
 # How many proxies of yours add themselves to X-Forwarded-For.
 TPIPE_PROXIES = read_number("TPIPE_PROXIES", int, int(read_switch("TPIPE_BEHIND_TLS_PROXY")))
 CORS_ALLOWED_ORIGINS = [origin.rstrip("/") for origin in read_list("TPIPE_CORS_ORIGINS")]

@@ -13,7 +13,7 @@ from contexts.api.base import ApiView
 from tests.api.conftest import Api
 from tests.api.test_pages import count_queries, upload
 from tpipe_site.api.authentication import BAD_KEYS_A_MINUTE
-from tpipe_site.api.logins import FAILURES_FOR_ONE_USER
+from tpipe_site.logins import FAILURES_FOR_ONE_USER
 from tpipe_site.models import ApiKey, Tally
 
 pytestmark = pytest.mark.django_db

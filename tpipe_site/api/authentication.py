@@ -7,8 +7,8 @@ from rest_framework.exceptions import AuthenticationFailed, Throttled
 from rest_framework.request import Request
 from rest_framework.throttling import BaseThrottle
 
-from tpipe_site.api.tallies import Allowance, address_of
 from tpipe_site.models import ApiKey, digest_of
+from tpipe_site.tallies import Allowance, address_of
 
 MINUTE = timedelta(minutes=1)
 BAD_KEYS_A_MINUTE = 60

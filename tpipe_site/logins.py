@@ -8,7 +8,7 @@ from django.contrib.auth.backends import ModelBackend
 from django.core.exceptions import ValidationError
 from django.http import HttpRequest
 
-from tpipe_site.api.tallies import Allowance, address_of
+from tpipe_site.tallies import Allowance, address_of
 
 WINDOW = timedelta(minutes=5)
 FAILURES_FOR_ONE_USER = 10
