@@ -8,10 +8,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 
-import msgspec
 from django.db import Error as DatabaseError
 from prometheus_client import CollectorRegistry, Metric
 
+from contexts.core.limits import json_text
 from contexts.storage.connection import borrowed_connection, query
 from tpipe_site.models import MetricTotal
 
@@ -61,7 +61,7 @@ class Totals:
                         added.append({"family": family.name, "sample": name, "labels": labels, "value": gain})
             if added:
                 with borrowed_connection():
-                    query(_ADD, {"added": msgspec.json.encode(added).decode()})
+                    query(_ADD, {"added": json_text(added)})
                 self._flushed |= counted
 
     def collect(self) -> Iterator[Metric]:

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
-import msgspec
 from django.conf import settings
 from opentelemetry import trace
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
@@ -13,6 +12,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.trace import Span, SpanKind, StatusCode
 
+from contexts.core.limits import json_text
 from pipelines.engine.records import StepRecord
 from pipelines.observing import ModelCall, RunAttempt, Subject, observers
 from pipelines.providers.bedrock import BedrockModel
@@ -126,4 +126,4 @@ def _texts(call: ModelCall) -> dict[str, str]:
             {"role": "assistant", "parts": parts(call.text), "finish_reason": FINISH_REASONS[call.finish]}
         ],
     }
-    return {name: msgspec.json.encode(value).decode() for name, value in texts.items()}
+    return {name: json_text(value) for name, value in texts.items()}
