@@ -12,6 +12,8 @@ from contexts.core.triggers import fold, has_macro, pattern_of
 
 # A full transition table scans about twice as fast, but is only affordable for a small set of triggers.
 DFA_BYTES = 8_000
+# A layer this small is usually a few edits, soon replaced, so what counts is how quickly it is built.
+SHORT_LIVED_BYTES = 100
 # Long texts are scanned in slices, which bounds the list of matches held at once.
 SLICE_BYTES = 32_768
 
@@ -43,7 +45,9 @@ class LoreIndex:
                 self.deepest_scan = max(self.deepest_scan, entry.scan_depth)
         self.owners = list(map(tuple, owners.values()))
         self._overlap = max(map(len, owners), default=0)
-        kind = Implementation.DFA if sum(map(len, owners)) <= DFA_BYTES else Implementation.ContiguousNFA
+        size = sum(map(len, owners))
+        kind = Implementation.DFA if size <= DFA_BYTES else Implementation.ContiguousNFA
+        kind = Implementation.NoncontiguousNFA if size <= SHORT_LIVED_BYTES else kind
         self._find = BytesAhoCorasick(owners, implementation=kind).find_matches_as_indexes
 
     def occurring(self, folded: bytes) -> set[int]:

@@ -113,7 +113,7 @@ def convert(data: object, kind: type[T], *, strict: bool = True) -> T:
 
 def make_storable(text: str) -> str:
     """For a model's output, which is paid for and so is mended rather than refused."""
-    return _UNSTORABLE.sub("\ufffd", text)
+    return text if text.isascii() and "\x00" not in text else _UNSTORABLE.sub("\ufffd", text)
 
 
 def check_containers(data: bytes, field: str) -> None:

@@ -11,6 +11,7 @@ from contextlib import contextmanager, nullcontext
 import psycopg
 from django.db import connection
 
+from contexts.core.errors import NotFound
 from contexts.storage.connection import borrowed_connection, query, release_connection
 from pipelines.models import Run
 from pipelines.runs.background import kept_running
@@ -102,7 +103,7 @@ def wait_for_run(run: Run, seconds: float) -> Run:
             with borrowed_connection():
                 rows = query(_READ, {"run": run.pk})
             if not rows:
-                raise Run.DoesNotExist
+                raise NotFound(f"There is no run {str(run.pk)!r}.")
             run = RUN_COLUMNS.load(rows[0])
             left = give_up - time.monotonic()
             if run.is_finished or left <= 0:
