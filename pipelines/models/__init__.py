@@ -2,7 +2,7 @@
 
 from pipelines.models.definitions import LanguageModel, PipelineVersion, StoredPipeline
 from pipelines.models.follow_ups import Delivery, FollowUp, Webhook
-from pipelines.models.runs import ModelSlot, Run, RunPage, RunStep, Turn, Worker
+from pipelines.models.runs import ModelSlot, PageTurn, Run, RunPage, RunStep, Worker
 from pipelines.models.schedules import Firing, PageMark, Schedule
 from pipelines.models.text import RunText
 
@@ -13,6 +13,7 @@ __all__ = [
     "LanguageModel",
     "ModelSlot",
     "PageMark",
+    "PageTurn",
     "PipelineVersion",
     "Run",
     "RunPage",
@@ -20,7 +21,6 @@ __all__ = [
     "RunText",
     "Schedule",
     "StoredPipeline",
-    "Turn",
     "Webhook",
     "Worker",
 ]

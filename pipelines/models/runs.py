@@ -8,7 +8,7 @@ from django.db.models import Q
 from django.db.models.functions import Now
 
 from contexts.access import Actor
-from contexts.core.entry import Turn as ConversationTurn
+from contexts.core.entry import Turn
 from contexts.core.writeback import WriteResult
 from contexts.models import beyond_prefixes
 from pipelines.engine.host import Answering, RunInfo
@@ -153,7 +153,7 @@ class Run(models.Model):
     @property
     def info(self) -> RunInfo:
         """The run as the engine, hooks and templates see it."""
-        history = msgspec.json.decode(self.history_json, type=list[ConversationTurn])
+        history = msgspec.json.decode(self.history_json, type=list[Turn])
         return RunInfo(str(self.pk), self.input, self.created_at, self.due_at, history, self.answering)
 
     @property
@@ -211,7 +211,7 @@ class RunPage(models.Model):
         return self.key
 
 
-class Turn(models.Model):
+class PageTurn(models.Model):
     """An unfinished run's place in the line for a page. It is `held` from the run's first claim to its end."""
 
     run = models.ForeignKey(Run, models.CASCADE, related_name="turns")

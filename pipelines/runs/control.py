@@ -11,7 +11,7 @@ from contexts.core.writeback import NOTHING_WRITTEN
 from contexts.storage.connection import borrowed_connection, query
 from pipelines.engine import Pipe
 from pipelines.engine.execution import inside
-from pipelines.models import Run, Turn
+from pipelines.models import PageTurn, Run
 from pipelines.runs.ending import end_run
 from pipelines.runs.known_pages import run_pages
 from pipelines.runs.queue import BLOCKERS
@@ -19,7 +19,7 @@ from pipelines.runs.waking import wake_workers
 from pipelines.services.catalogue import StoredCatalogue
 
 _WAITING_FOR = f"""
-    SELECT DISTINCT ON (mine.key) mine.key, ahead.run_id FROM pipelines_turn AS mine, LATERAL ({BLOCKERS}) AS ahead
+    SELECT DISTINCT ON (mine.key) mine.key, ahead.run_id FROM pipelines_pageturn AS mine, LATERAL ({BLOCKERS}) AS ahead
     WHERE mine.run_id = %(run)s::uuid AND NOT mine.held
 """
 
@@ -66,7 +66,7 @@ def retry_run(run_id: uuid.UUID | str, *, actor: Actor | None = None) -> Run:
     )
     run.refresh_from_db()
     live = run.priority == Run.Priority.LIVE
-    Turn.objects.bulk_create(Turn(run=run, key=key, live=live, queued_at=run.queued_at) for key in turns)
+    PageTurn.objects.bulk_create(PageTurn(run=run, key=key, live=live, queued_at=run.queued_at) for key in turns)
     wake_workers()
     return run
 

@@ -43,11 +43,11 @@ _END = f"""
         )
         RETURNING id, pipeline_name, extract(epoch FROM finished_at - started_at)::float8 AS seconds
     ), left_lines AS (
-        DELETE FROM pipelines_turn WHERE run_id IN (SELECT id FROM ended) RETURNING key
+        DELETE FROM pipelines_pageturn WHERE run_id IN (SELECT id FROM ended) RETURNING key
     ), moved_up AS (
         UPDATE pipelines_run SET parked = false WHERE id = ANY(ARRAY(
             SELECT run.id FROM left_lines, unnest(ARRAY[true, false]) AS kind, LATERAL (
-                SELECT run_id FROM pipelines_turn WHERE key = left_lines.key AND live = kind
+                SELECT run_id FROM pipelines_pageturn WHERE key = left_lines.key AND live = kind
                 AND run_id <> %(run)s::uuid ORDER BY queued_at, run_id LIMIT {FRONT_OF_LINE}
             ) AS front, LATERAL (
                 SELECT id FROM pipelines_run WHERE id = front.run_id AND parked FOR NO KEY UPDATE SKIP LOCKED

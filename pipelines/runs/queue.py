@@ -19,9 +19,9 @@ FRONT_OF_LINE = 4
 
 # What stands before the turn `mine`: a held one, or an earlier live one. An unstarted scheduled run blocks nobody.
 BLOCKERS = """
-    (SELECT run_id FROM pipelines_turn AS other WHERE other.key = mine.key AND other.held LIMIT 1)
+    (SELECT run_id FROM pipelines_pageturn AS other WHERE other.key = mine.key AND other.held LIMIT 1)
     UNION ALL
-    (SELECT run_id FROM pipelines_turn AS other WHERE other.key = mine.key AND other.live
+    (SELECT run_id FROM pipelines_pageturn AS other WHERE other.key = mine.key AND other.live
         AND (other.queued_at, other.run_id) < (CASE WHEN mine.live THEN mine.queued_at ELSE 'infinity' END, mine.run_id)
         ORDER BY other.queued_at, other.run_id LIMIT 1)
 """
@@ -29,12 +29,12 @@ RUN_COLUMNS = Columns(Run)
 _CLAIM = f"""
     WITH next AS MATERIALIZED (
         SELECT id FROM pipelines_run AS run WHERE status = 'queued' AND {{wanted}} AND NOT EXISTS (
-            SELECT FROM pipelines_turn AS mine WHERE mine.run_id = run.id AND NOT mine.held AND EXISTS ({BLOCKERS})
+            SELECT FROM pipelines_pageturn AS mine WHERE mine.run_id = run.id AND NOT mine.held AND EXISTS ({BLOCKERS})
             OFFSET 0
         )
         ORDER BY parked, priority, queued_at, id LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED
     ), turns AS (
-        UPDATE pipelines_turn SET held = true WHERE run_id = (SELECT id FROM next) AND NOT held
+        UPDATE pipelines_pageturn SET held = true WHERE run_id = (SELECT id FROM next) AND NOT held
     )
     UPDATE pipelines_run AS run SET status = 'running', attempt = attempt + 1, parked = false,
         lease_until = clock_timestamp() + make_interval(secs => %(lease)s::float8),
@@ -52,7 +52,7 @@ _PARK = f"""
     WITH far_back AS MATERIALIZED (
         SELECT run_id FROM (
             SELECT run_id, row_number() OVER (PARTITION BY key, live ORDER BY queued_at, run_id) AS place
-            FROM pipelines_turn WHERE NOT held
+            FROM pipelines_pageturn WHERE NOT held
         ) AS lines WHERE place > {FRONT_OF_LINE}
     ), parked AS MATERIALIZED (
         SELECT id FROM pipelines_run WHERE status = 'queued' AND parked

@@ -9,7 +9,7 @@ import msgspec
 from django.db import DEFAULT_DB_ALIAS, transaction
 
 from contexts.access import Actor, current_actor
-from contexts.core.entry import Turn as ConversationTurn
+from contexts.core.entry import Turn
 from contexts.core.errors import BadInput, Conflict
 from contexts.core.limits import LIMITS, check_json, check_key, check_text, json_text
 from contexts.storage.connection import borrowed_connection, query
@@ -35,7 +35,7 @@ _INSERT = f"""
         FROM json_populate_recordset(NULL::pipelines_run, %(runs)s::json) ON CONFLICT DO NOTHING
         RETURNING id, priority, queued_at
     ), turns AS (
-        INSERT INTO pipelines_turn (run_id, key, live, queued_at, held)
+        INSERT INTO pipelines_pageturn (run_id, key, live, queued_at, held)
         SELECT id, key, priority = {Run.Priority.LIVE}, queued_at, false
         FROM run, jsonb_array_elements_text(%(turns)s::jsonb -> id::text) AS key
     ), pages AS (
@@ -54,7 +54,7 @@ def start_run(
     *,
     actor: Actor | None = None,
     idempotency_key: str | None = None,
-    history: Sequence[ConversationTurn] = (),
+    history: Sequence[Turn] = (),
     answering: Answering = NOTHING_ASKED,
     wake: bool = True,
     **fields: Any,
@@ -87,7 +87,7 @@ def start_trial(definition: object, text: str = "", vars: Mapping[str, Any] | No
 
 
 def requested_run(
-    name: str, text: str, vars: object, history: Sequence[ConversationTurn], actor: Actor, fields: Mapping[str, Any]
+    name: str, text: str, vars: object, history: Sequence[Turn], actor: Actor, fields: Mapping[str, Any]
 ) -> Run:
     limit = LIMITS.run_input_bytes
     if not isinstance(vars, Mapping | None):

@@ -9,7 +9,7 @@ from pipelines.runs.queue import park_long_lines
 # outgrows such plans long before autovacuum looks; new statistics make every connection plan again.
 _OUTGROWN = """
     SELECT oid::regclass::text FROM pg_class
-    WHERE oid IN ('pipelines_run'::regclass, 'pipelines_turn'::regclass, 'pipelines_runpage'::regclass,
+    WHERE oid IN ('pipelines_run'::regclass, 'pipelines_pageturn'::regclass, 'pipelines_runpage'::regclass,
         'pipelines_runstep'::regclass, 'pipelines_runtext'::regclass)
     AND pg_relation_size(oid) / current_setting('block_size')::int > 4 * relpages + 4 AND pg_has_role(relowner, 'USAGE')
 """

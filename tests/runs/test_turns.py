@@ -3,7 +3,7 @@
 import pytest
 from django.db import connection, transaction
 
-from pipelines.models import Run, Turn
+from pipelines.models import PageTurn, Run
 from pipelines.runs import cancel_run, run_queued, start_run, wait_for_run, waiting_for
 from pipelines.runs.ending import end_run
 from pipelines.runs.leases import hand_back
@@ -36,7 +36,7 @@ def test_runs_of_different_pipelines_take_turns_in_order_and_each_sees_the_last_
 
     assert wait_for_run(runs[-1], 60).status == "succeeded"
     assert values("world") == {"chain": "".join(f"{number}," for number in range(30))}
-    assert not Turn.objects.exists()
+    assert not PageTurn.objects.exists()
 
 
 def test_a_waiting_run_holds_no_worker_and_says_what_it_waits_for():
@@ -116,7 +116,7 @@ def test_a_claim_reads_few_rows_behind_a_long_line_even_on_a_plan_made_for_an_em
 
     start_run("job")
     with connection.cursor() as cursor:
-        cursor.execute("VACUUM ANALYZE pipelines_run, pipelines_turn")
+        cursor.execute("VACUUM ANALYZE pipelines_run, pipelines_pageturn")
     for _ in range(20):
         claim_run()
     for _ in range(1000):
