@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from contexts.core.entry import LoreEntry, PageSettings, scan_depth_of
+from contexts.core.garbage import collector_paused
 from contexts.core.hits import quoted
 from contexts.core.shelf import Shelf
 from contexts.core.triggers import compile_pattern, fold, looks_like_pattern
@@ -28,6 +29,7 @@ class _Book(NamedTuple):
     budget: int
 
 
+@collector_paused()
 def check_health(entries: Shelf[LoreEntry], budget: int) -> list[Check]:
     """Every check, passed or not. Disabled entries are never sent, so their faults are left out."""
     book = _Book({entry.key: entry for entry in entries.items()}, entries.origin.settings, budget)

@@ -1,13 +1,16 @@
 """Borrowing Django's database connection for no longer than it is needed, and running hand-written SQL on it."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, Generic, TypeVar
 
 import msgspec
+import psycopg
 from django.db import DEFAULT_DB_ALIAS, connection, connections, models
 
 M = TypeVar("M", bound=models.Model)
+
+BULK_BYTES = 2_000_000
 
 
 def release_connection() -> None:
@@ -35,6 +38,20 @@ def query(sql: str, parameters: Mapping[str, Any] | None = None) -> list[tuple[A
         wrapper.execute(sql, parameters or {})
         cursor = wrapper.cursor
         return cursor.fetchall() if cursor.pgresult.nfields else []
+
+
+def bulk_query(sql: str, parameters: Mapping[str, Any]) -> list[tuple[Any, ...]]:
+    """For parameters that may be huge. Unless it may block, libpq copies all that is unsent after each socket write."""
+    if sum(len(value) for value in parameters.values() if isinstance(value, str)) < BULK_BYTES:
+        return query(sql, parameters)
+    connection.ensure_connection()
+    libpq = connection.connection.pgconn
+    libpq.nonblocking = 0
+    try:
+        return query(sql, parameters)
+    finally:
+        with suppress(psycopg.OperationalError):
+            libpq.nonblocking = 1
 
 
 class Columns(Generic[M]):

@@ -19,7 +19,7 @@ from contexts.core.limits import LIMITS, check_key, json_text, too_many_entries
 from contexts.core.shelf import Origin
 from contexts.core.snapshot import Snapshot
 from contexts.models import Page
-from contexts.storage.connection import Columns, borrowed_connection, query
+from contexts.storage.connection import Columns, borrowed_connection, bulk_query, query
 from contexts.storage.reading import read_page
 from contexts.storage.rows import KEY_COLUMNS, OTHER_COLUMNS, READ, SHELVES, TABLES, to_row, to_snapshot
 
@@ -145,7 +145,7 @@ class LockedPage:
             "changes": encode_changes(draft.done),
             "undo": encode_changes(draft.undo),
         }
-        row.updated_at = query(sql, parameters)[0][0]
+        row.updated_at = bulk_query(sql, parameters)[0][0]
 
 
 @functools.cache

@@ -240,3 +240,11 @@ def test_an_evicted_page_s_index_is_freed_without_a_collection():
     del layer
 
     assert index() is None
+
+
+def test_a_huge_write_arrives_whole_and_leaves_the_connection_as_it_was():
+    connection.ensure_connection()
+    lore = {f"k{number}": str(number) * 900_000 for number in range(4)}
+    store_page("p", lore)
+    assert connection.connection.pgconn.nonblocking
+    assert values("p") == lore
