@@ -124,7 +124,7 @@ def test_clean_up():
 
 
 def test_the_game():
-    load("game.yaml")
+    load("game-pages.yaml")
     output("game-turn", "take lantern")
 
     assert output("game-turn", "go cellar") == (
