@@ -4,7 +4,7 @@ from typing import Any
 
 from django.contrib import admin
 from django.contrib.auth import admin as auth_admin
-from django.contrib.auth.models import Group, User
+from django.contrib.auth.models import Group, Permission, User
 from django.http import HttpRequest
 from unfold.admin import ModelAdmin
 from unfold.forms import AdminPasswordChangeForm, UserChangeForm, UserCreationForm
@@ -13,18 +13,25 @@ from unfold.widgets import UnfoldAdminCheckboxSelectMultipleWidget
 admin.site.unregister([User, Group])
 
 
+class TickBoxes(ModelAdmin):
+    """The stock pair of lists for choosing permissions is wider than a laptop's screen."""
+
+    def formfield_for_manytomany(self, db_field: Any, request: HttpRequest, **options: Any) -> Any:
+        options |= {"widget": UnfoldAdminCheckboxSelectMultipleWidget}
+        if db_field.name == "groups":
+            options |= {"help_text": "What they may see and do."}
+        else:
+            options.setdefault("queryset", Permission.objects.select_related("content_type"))
+        return super().formfield_for_manytomany(db_field, request, **options)
+
+
 @admin.register(User)
-class UserAdmin(auth_admin.UserAdmin, ModelAdmin):
+class UserAdmin(auth_admin.UserAdmin, TickBoxes):
     form = UserChangeForm
     add_form = UserCreationForm
     change_password_form = AdminPasswordChangeForm
-    filter_horizontal = ("user_permissions",)
+    filter_horizontal = ()
     add_fieldsets = ((None, {"fields": ("username", "password1", "password2", "is_staff", "groups")}),)
-
-    def formfield_for_manytomany(self, db_field: Any, request: HttpRequest, **options: Any) -> Any:
-        if db_field.name == "groups":
-            options |= {"widget": UnfoldAdminCheckboxSelectMultipleWidget, "help_text": "What they may see and do."}
-        return super().formfield_for_manytomany(db_field, request, **options)
 
     def get_changeform_initial_data(self, request: HttpRequest) -> dict[str, str | list[str]]:
         """An account here is for nothing but the admin."""
@@ -32,5 +39,5 @@ class UserAdmin(auth_admin.UserAdmin, ModelAdmin):
 
 
 @admin.register(Group)
-class GroupAdmin(auth_admin.GroupAdmin, ModelAdmin):
-    pass
+class GroupAdmin(auth_admin.GroupAdmin, TickBoxes):
+    filter_horizontal = ()
