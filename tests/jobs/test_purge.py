@@ -19,6 +19,7 @@ from contexts.services.pages import delete_page, update_page
 from contexts.services.purging import purge_page
 from contexts.storage.cache import page_cache
 from contexts.storage.connection import query
+from contexts.storage.purged import look_for_purges
 from contexts.storage.reading import read_page
 from pipelines.models import PageMark, Run, RunText
 from pipelines.runs import retry_run, run_queued, start_run, start_trial, wait_for_run
@@ -191,8 +192,10 @@ def test_purges_among_busy_workers_leave_nothing_and_disturb_nobody_else(serve):
     assert [(page.key, page.turn_count) for page in Page.objects.all()] == [("customer:bob", 80)]
 
 
-@pytest.mark.parametrize("hear", [lambda: read_page("missing", PYTHON), lambda: renew_leases(None, [])])
-def test_another_process_drops_its_copy_at_its_next_read_or_heartbeat(monkeypatch, hear):
+@pytest.mark.parametrize(
+    "hear", [lambda: read_page("missing", PYTHON), lambda: renew_leases(None, []), look_for_purges]
+)
+def test_another_process_drops_its_copy_at_its_next_read_heartbeat_or_look(monkeypatch, hear):
     for key in ("customer:zelda", "world"):
         store_page(key, {"pet": "Quokka"})
         values(key)
