@@ -7,6 +7,7 @@ from rest_framework.exceptions import AuthenticationFailed, Throttled
 from rest_framework.request import Request
 from rest_framework.throttling import BaseThrottle
 
+from contexts.storage.connection import Columns, query
 from tpipe_site.models import ApiKey, digest_of
 from tpipe_site.tallies import Allowance, address_of
 
@@ -14,8 +15,8 @@ MINUTE = timedelta(minutes=1)
 BAD_KEYS_A_MINUTE = 60
 
 # Every request asks this, and building it with the ORM takes longer than running it.
-_COLUMNS = ", ".join(str(field.column) for field in ApiKey._meta.concrete_fields)
-_FIND = f"SELECT {_COLUMNS} FROM tpipe_site_apikey WHERE digest = %s"
+_COLUMNS = Columns(ApiKey)
+_FIND = f"SELECT {_COLUMNS} FROM tpipe_site_apikey WHERE digest = %(digest)s"
 
 
 class KeyAuthentication(BaseAuthentication):
@@ -25,7 +26,7 @@ class KeyAuthentication(BaseAuthentication):
         scheme, _, secret = request.META.get("HTTP_AUTHORIZATION", "").strip().partition(" ")
         if scheme.lower() != "bearer":
             return None
-        key = next(iter(ApiKey.objects.raw(_FIND, [digest_of(secret.strip())])), None)
+        key = next(map(_COLUMNS.load, query(_FIND, {"digest": digest_of(secret.strip())})), None)
         if key is None or key.state != "active":
             # Only failures are counted and refused, so a flood of them never shuts out a good key.
             wait = Allowance(BAD_KEYS_A_MINUTE, MINUTE, "bad keys", address_of(request._request)).spend()
