@@ -1,30 +1,32 @@
-"""This app's Django settings, and their defaults."""
+"""This app's Django settings."""
 
 from django.conf import settings
 
+from pipelines import defaults
+
 
 def lease_seconds() -> float:
-    return float(getattr(settings, "TPIPE_LEASE_SECONDS", 30))
+    return float(getattr(settings, "TPIPE_LEASE_SECONDS", defaults.LEASE_SECONDS))
 
 
 def worker_slots() -> int:
-    return int(getattr(settings, "TPIPE_WORKER_SLOTS", 64))
+    return int(getattr(settings, "TPIPE_WORKER_SLOTS", defaults.WORKER_SLOTS))
 
 
 def max_waiting_requests() -> int:
-    return int(getattr(settings, "TPIPE_MAX_WAITING_REQUESTS", 448))
+    return int(getattr(settings, "TPIPE_MAX_WAITING_REQUESTS", defaults.MAX_WAITING_REQUESTS))
 
 
 def drain_seconds() -> float:
-    return float(getattr(settings, "TPIPE_DRAIN_SECONDS", 25))
+    return float(getattr(settings, "TPIPE_DRAIN_SECONDS", defaults.DRAIN_SECONDS))
 
 
 def webhook_seconds() -> float:
-    return float(getattr(settings, "TPIPE_WEBHOOK_SECONDS", 15))
+    return float(getattr(settings, "TPIPE_WEBHOOK_SECONDS", defaults.WEBHOOK_SECONDS))
 
 
 def run_retention_days() -> float | None:
-    return getattr(settings, "TPIPE_RUN_RETENTION_DAYS", 30)
+    return getattr(settings, "TPIPE_RUN_RETENTION_DAYS", defaults.RUN_RETENTION_DAYS)
 
 
 def history_retention_days() -> float | None:

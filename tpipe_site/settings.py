@@ -11,10 +11,10 @@ from django.templatetags.static import static
 
 from contexts.core.cache import DEFAULT_BYTES
 from contexts.core.limits import LIMITS
+from pipelines import defaults
 from tpipe_site.environment import read_database, read_limits, read_list, read_number, read_switch
 from tpipe_site.errors import SetupError
 from tpipe_site.home import find_home, read_secret_key
-from tpipe_site.launcher.supervisor import DRAIN_SECONDS
 from tpipe_site.logs import read_logging
 from tpipe_site.postgres import cluster
 
@@ -24,11 +24,11 @@ _assets = _package if (_package / "examples").is_dir() else _package.parent
 
 TPIPE_HOME = find_home()
 TPIPE_EXAMPLES = _assets / "examples"
-TPIPE_LEASE_SECONDS = read_number("TPIPE_LEASE_SECONDS", float, 30)
-TPIPE_WORKER_SLOTS = read_number("TPIPE_WORKER_SLOTS", int, 64)
-TPIPE_DRAIN_SECONDS = read_number("TPIPE_DRAIN_SECONDS", float, DRAIN_SECONDS)
-TPIPE_WEBHOOK_SECONDS = read_number("TPIPE_WEBHOOK_SECONDS", float, 15)
-TPIPE_RUN_RETENTION_DAYS = read_number("TPIPE_RUN_RETENTION_DAYS", float, 30)
+TPIPE_LEASE_SECONDS = read_number("TPIPE_LEASE_SECONDS", float, defaults.LEASE_SECONDS)
+TPIPE_WORKER_SLOTS = read_number("TPIPE_WORKER_SLOTS", int, defaults.WORKER_SLOTS)
+TPIPE_DRAIN_SECONDS = read_number("TPIPE_DRAIN_SECONDS", float, defaults.DRAIN_SECONDS)
+TPIPE_WEBHOOK_SECONDS = read_number("TPIPE_WEBHOOK_SECONDS", float, defaults.WEBHOOK_SECONDS)
+TPIPE_RUN_RETENTION_DAYS = read_number("TPIPE_RUN_RETENTION_DAYS", float, defaults.RUN_RETENTION_DAYS)
 TPIPE_HISTORY_RETENTION_DAYS = read_number("TPIPE_HISTORY_RETENTION_DAYS", float, None)
 TPIPE_HOOK_MODULES = read_list("TPIPE_HOOK_MODULES")
 TPIPE_LIMITS = read_limits(asdict(LIMITS))

@@ -12,7 +12,6 @@ from tpipe_site.errors import SetupError
 
 logger = logging.getLogger(__name__)
 
-DRAIN_SECONDS = 25
 POLL_SECONDS = 0.05
 IDLE_POLL_SECONDS = 1
 STEADY_SECONDS = 30

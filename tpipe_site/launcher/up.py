@@ -10,10 +10,11 @@ from collections.abc import Collection
 from contextlib import ExitStack
 from pathlib import Path
 
+from pipelines.defaults import DRAIN_SECONDS
 from tpipe_site.environment import read_list, read_number
 from tpipe_site.errors import SetupError
 from tpipe_site.home import FileLock, find_home, make_home
-from tpipe_site.launcher.supervisor import DRAIN_SECONDS, Supervisor
+from tpipe_site.launcher.supervisor import Supervisor
 from tpipe_site.launcher.web import WebServer
 from tpipe_site.logs import read_logging
 from tpipe_site.postgres.cluster import Cluster
