@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import msgspec
 from cachetools import LRUCache
 
+from contexts.core.automaton import PREFILTER_BYTES
 from contexts.core.draft import Draft
 from contexts.core.entry import Element, LoreEntry, Turn
-from contexts.core.index import DFA_BYTES
 from contexts.core.limits import MB
 from contexts.core.shelf import Layer
 from contexts.core.snapshot import Snapshot
@@ -25,10 +25,7 @@ PAGE_BYTES = 16_000
 ITEM_BYTES = 300
 ENTRY_BYTES = 900
 NAME_BYTES = 450
-# A small page's automaton has a row for each byte of its triggers, as wide as their alphabet.
-ASCII_ROW_BYTES = 260
-WIDE_ROW_BYTES = 650
-MAX_TABLE_BYTES = WIDE_ROW_BYTES * DFA_BYTES
+AUTOMATON_BYTES_PER_BYTE = 20
 SEARCH_BYTES_PER_NAME = 150
 SEARCH_BYTES_PER_BYTE = 3
 # In a script without spaces, each pair of characters may be a new term.
@@ -38,28 +35,26 @@ SEARCH_BYTES_PER_WIDE_CHARACTER = 60
 class Cached(NamedTuple):
     snapshot: Snapshot
     content_bytes: int
-    table_bytes: int
 
     @property
     def size(self) -> int:
-        return PAGE_BYTES + self.content_bytes + min(self.table_bytes, MAX_TABLE_BYTES)
+        return PAGE_BYTES + self.content_bytes + min(self.content_bytes, PREFILTER_BYTES)
 
     @classmethod
     def of(cls, snapshot: Snapshot) -> "Cached":
         layers: list[Layer[Any]] = [*snapshot.entries.layers, *snapshot.elements.layers, *snapshot.turns.layers]
         searched = _is_searched(snapshot)
-        items = [slot[1] for layer in layers for slot in layer.filled()]
-        return cls(snapshot, sum(_footprint(item, searched) for item in items), sum(map(_table_bytes, items)))
+        items = (slot[1] for layer in layers for slot in layer.filled())
+        return cls(snapshot, sum(_footprint(item, searched) for item in items))
 
     def after(self, draft: Draft, version: int) -> "Cached":
-        size, table, searched = self.content_bytes, self.table_bytes, _is_searched(self.snapshot)
+        size, searched = self.content_bytes, _is_searched(self.snapshot)
         for shelf in draft.entries, draft.elements, draft.turns:
             for key, slot in shelf.edits.items():
                 new, old = slot[1] if slot else None, shelf.base.get(key)
                 size += _footprint(new, searched) - _footprint(old, searched)
-                table += _table_bytes(new) - _table_bytes(old)
         snapshot = msgspec.structs.replace(draft.seal(), version=version)
-        return Cached(snapshot, size, table) if _is_searched(snapshot) == searched else Cached.of(snapshot)
+        return Cached(snapshot, size) if _is_searched(snapshot) == searched else Cached.of(snapshot)
 
 
 def _is_searched(snapshot: Snapshot) -> bool:
@@ -74,6 +69,7 @@ def _footprint(item: LoreEntry | Element | Turn | None, searched: bool) -> int:
         # The admin's search keeps a copy of this size.
         encoded = len(value) if value.isascii() else len(value.encode())
         size = ENTRY_BYTES + _text_bytes(value) + encoded + NAME_BYTES * names + len(item.title) + extras
+        size += AUTOMATON_BYTES_PER_BYTE * len("".join(item.triggers).encode())
         if searched:
             size += SEARCH_BYTES_PER_NAME * names + SEARCH_BYTES_PER_BYTE * encoded
             size += SEARCH_BYTES_PER_WIDE_CHARACTER * max(encoded - 2 * len(value), 0)
@@ -81,13 +77,6 @@ def _footprint(item: LoreEntry | Element | Turn | None, searched: bool) -> int:
     if item is None:
         return 0
     return ITEM_BYTES + _text_bytes(item.text if isinstance(item, Element) else item.content)
-
-
-def _table_bytes(item: LoreEntry | Element | Turn | None) -> int:
-    if not isinstance(item, LoreEntry):
-        return 0
-    names = item.key + "".join(item.alias_keys)
-    return ASCII_ROW_BYTES * len(names) if names.isascii() else WIDE_ROW_BYTES * len(names.encode())
 
 
 def _text_bytes(text: str) -> int:

@@ -4,16 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 
-from ahocorasick_rs import BytesAhoCorasick, Implementation
-
+from contexts.core.automaton import automaton_of
 from contexts.core.entry import LoreEntry
 from contexts.core.shelf import Layer
 from contexts.core.triggers import fold, has_macro, pattern_of
 
-# A full transition table scans about twice as fast, but is only affordable for a small set of triggers.
-DFA_BYTES = 8_000
-# A layer this small is usually a few edits, soon replaced, so what counts is how quickly it is built.
-SHORT_LIVED_BYTES = 100
 # Long texts are scanned in slices, which bounds the list of matches held at once.
 SLICE_BYTES = 32_768
 
@@ -45,17 +40,14 @@ class LoreIndex:
                 self.deepest_scan = max(self.deepest_scan, entry.scan_depth)
         self.owners = list(map(tuple, owners.values()))
         self._overlap = max(map(len, owners), default=0)
-        size = sum(map(len, owners))
-        kind = Implementation.DFA if size <= DFA_BYTES else Implementation.ContiguousNFA
-        kind = Implementation.NoncontiguousNFA if size <= SHORT_LIVED_BYTES else kind
-        self._find = BytesAhoCorasick(owners, implementation=kind).find_matches_as_indexes
+        self._find = automaton_of(list(owners))
 
     def occurring(self, folded: bytes) -> set[int]:
         """The places in `owners` of the triggers that occur in a folded text."""
         if len(folded) <= SLICE_BYTES:
-            return {match[0] for match in self._find(folded, True)}
+            return {match[2] for match in self._find(folded)}
         slices = (folded[at : at + SLICE_BYTES + self._overlap] for at in range(0, len(folded), SLICE_BYTES))
-        return {match[0] for part in slices for match in self._find(part, True)}
+        return {match[2] for part in slices for match in self._find(part)}
 
     @cached_property
     def aliased_by(self) -> dict[str, list[Slot]]:
