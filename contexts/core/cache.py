@@ -26,6 +26,7 @@ ITEM_BYTES = 300
 ENTRY_BYTES = 900
 NAME_BYTES = 450
 AUTOMATON_BYTES_PER_BYTE = 20
+PREFILTER_BYTES_PER_ENTRY = 1_500
 SEARCH_BYTES_PER_NAME = 150
 SEARCH_BYTES_PER_BYTE = 3
 # In a script without spaces, each pair of characters may be a new term.
@@ -38,7 +39,8 @@ class Cached(NamedTuple):
 
     @property
     def size(self) -> int:
-        return PAGE_BYTES + self.content_bytes + min(self.content_bytes, PREFILTER_BYTES)
+        prefilter = min(PREFILTER_BYTES_PER_ENTRY * self.snapshot.entries.held, 2 * PREFILTER_BYTES)
+        return PAGE_BYTES + self.content_bytes + prefilter
 
     @classmethod
     def of(cls, snapshot: Snapshot) -> "Cached":
