@@ -109,7 +109,7 @@ class Host:
         return error
 
     def checkpoint(self, record: StepRecord) -> None:
-        """Called for each step that ends, well or badly."""
+        """Called for each step that ends, well or badly. It must be safe by the next `calling` or `before_waiting`."""
 
     @contextmanager
     def calling(self, model: Model, wait: Callable[[float], None]) -> Iterator[None]:

@@ -37,7 +37,10 @@ def attempt_run(claim: Claim, host: DurableHost) -> None:
 def _attempt(claim: Claim, host: DurableHost) -> None:
     acting = current_actor.set(host.actor)
     try:
-        _execute(claim, host)
+        try:
+            _execute(claim, host)
+        finally:
+            host.confirm()
     except (Interrupted, Exception) as error:
         if isinstance(error, Exception):
             log.exception("Run %s could not be ended", claim.run.pk)

@@ -28,7 +28,8 @@ from pipelines.engine.model import Model
 from pipelines.engine.records import Outcome, StepRecord
 from pipelines.models import ModelSlot, Run, RunPage
 from pipelines.providers.secrets import scrub
-from pipelines.runs.ending import SET_USAGE, end_run
+from pipelines.runs.checkpoints import CHECKPOINT, HELD, Checkpoint, begin_checkpoint
+from pipelines.runs.ending import end_run
 from pipelines.runs.new_pages import NewPages
 from pipelines.runs.progress import Progress
 from pipelines.runs.purging import erase_if_purged
@@ -43,20 +44,9 @@ OUTAGE_SECONDS = 120
 OUTAGE_POLL_SECONDS = 0.25
 SLOT_POLL_SECONDS = 0.1
 
-_HELD = "id = %(run)s::uuid AND attempt = %(attempt)s::int AND status = 'running'"
-_CONFIRM = f"SELECT id FROM pipelines_run WHERE {_HELD}"
-_CHECKPOINT = f"""
-    WITH run AS (
-        UPDATE pipelines_run SET losses = CASE WHEN %(reusable)s::boolean THEN 0 ELSE losses END, {SET_USAGE}
-        WHERE {_HELD} RETURNING id, attempt
-    ), step AS (
-        INSERT INTO pipelines_runstep (run_id, attempt, path, visit, reusable, record_json)
-        SELECT id, attempt, %(path)s, %(visit)s::int, %(reusable)s::boolean, %(record)s FROM run ON CONFLICT DO NOTHING
-    )
-    SELECT id FROM run
-"""
+_CONFIRM = f"SELECT id FROM pipelines_run WHERE {HELD}"
 _NOTE_PULLS = f"""
-    WITH run AS (SELECT id FROM pipelines_run WHERE {_HELD} FOR SHARE), pages AS (
+    WITH run AS (SELECT id FROM pipelines_run WHERE {HELD} FOR SHARE), pages AS (
         INSERT INTO pipelines_runpage (run_id, key, uid, version, written)
         SELECT id, key, uid, version, false
         FROM run, json_to_recordset(%(pages)s::json) AS pulled(key text, uid text, version bigint)
@@ -66,7 +56,7 @@ _NOTE_PULLS = f"""
     SELECT ARRAY(SELECT key FROM pages WHERE is_new) FROM run
 """
 _NOTE_NAMES = f"""
-    WITH run AS (SELECT id FROM pipelines_run WHERE {_HELD} FOR SHARE), pages AS (
+    WITH run AS (SELECT id FROM pipelines_run WHERE {HELD} FOR SHARE), pages AS (
         INSERT INTO pipelines_runpage (run_id, key, uid, written)
         SELECT id, key, '', false FROM run, unnest(%(keys)s::text[]) AS key ON CONFLICT DO NOTHING
     )
@@ -102,9 +92,13 @@ class DurableHost(Host):
         self.new_pages = NewPages(self.actor, {}, None)
         self._stored_uids: set[str] = set()
         self._recorded: dict[tuple[str, int], StepRecord] = {}
+        # Only the run's own thread goes on while its checkpoint is committed; see `confirm`.
+        self._own_thread: int | None = None
+        self._unconfirmed: tuple[Checkpoint, Callable[[], bool]] | None = None
 
     def load(self) -> None:
-        """What earlier attempts left."""
+        """Take up the run on this thread, with what earlier attempts left."""
+        self._own_thread = threading.get_ident()
         if self.row.attempt > 1:
             self._recorded = {(step.path, step.visit): step.record for step in self.row.steps.filter(reusable=True)}
             pulled = self.row.pages.filter(version__isnull=False)
@@ -112,6 +106,7 @@ class DurableHost(Host):
 
     def patiently(self, work: Callable[[], T]) -> T:
         """Wait out a database restart, so that a paid answer is not thrown away. `work` must be safe to repeat."""
+        self.confirm()
         give_up = time.monotonic() + OUTAGE_SECONDS
         while True:
             try:
@@ -141,10 +136,11 @@ class DurableHost(Host):
             release_connection()
 
     def sleep(self, seconds: float) -> None:
-        release_connection()
+        self.before_waiting()
         super().sleep(seconds)
 
     def before_waiting(self) -> None:
+        self.confirm()
         release_connection()
 
     def leave_thread(self) -> None:
@@ -196,10 +192,23 @@ class DurableHost(Host):
         step = {"path": record.path, "visit": record.visit, "reusable": record.outcome is not None}
         if record.trace.error:
             record.trace.error = scrub(record.trace.error)
-        encoded = json_text(record)
-        self._fenced(_CHECKPOINT, {**step, "record": encoded, **msgspec.structs.asdict(self.spent)})
-        self._progress.note_checkpoint(record.path)
-        if record.outcome:
+        checkpoint = {**self._fence, **step, "record": json_text(record), **msgspec.structs.asdict(self.spent)}
+        if threading.get_ident() == self._own_thread:
+            self._unconfirmed = checkpoint, self.patiently(lambda: begin_checkpoint(checkpoint))
+        else:
+            self._finish_checkpoint(checkpoint, is_stored=False)
+
+    def confirm(self) -> None:
+        """Wait until the last checkpoint is committed. Every model call, hook, wait and statement comes after this."""
+        if self._unconfirmed and threading.get_ident() == self._own_thread:
+            (checkpoint, stored), self._unconfirmed = self._unconfirmed, None
+            self._finish_checkpoint(checkpoint, is_stored=stored())
+
+    def _finish_checkpoint(self, checkpoint: Checkpoint, *, is_stored: bool) -> None:
+        if not is_stored:
+            self._fenced(CHECKPOINT, checkpoint)
+        self._progress.note_checkpoint(checkpoint["path"])
+        if checkpoint["reusable"]:
             self.row.losses = 0
 
     def on_text(self, path: str, text: str | None) -> None:
@@ -207,6 +216,7 @@ class DurableHost(Host):
 
     @contextmanager
     def calling(self, model: Model, wait: Callable[[float], None]) -> Iterator[None]:
+        self.confirm()
         if model.may_wait or model.max_concurrency:
             release_connection()
         if self.is_starting:

@@ -25,14 +25,15 @@ CHANNEL = "tpipe_runs"
 # Sent by the process that ended the run, once that is committed.
 run_ended = Signal()
 
-# A checkpoint or an ending sets the totals rather than adding to them, so that repeating it is harmless.
-SET_USAGE = """
-    input_tokens = greatest(input_tokens, %(input_tokens)s::bigint),
-    output_tokens = greatest(output_tokens, %(output_tokens)s::bigint),
-    cached_tokens = greatest(cached_tokens, %(cached_tokens)s::bigint),
-    cost = greatest(cost, %(cost)s::float8),
-    usage_estimated = usage_estimated OR %(estimated)s::boolean
-"""
+
+def set_usage(value: str) -> str:
+    """`value` is the SQL of a field of `Usage`, as a format. Totals are set, not added to, so a repeat is harmless."""
+    totals = {"input_tokens": "bigint", "output_tokens": "bigint", "cached_tokens": "bigint", "cost": "float8"}
+    raised = [f"{name} = greatest(pipelines_run.{name}, {value.format(name)}::{kind})" for name, kind in totals.items()]
+    return ", ".join([*raised, f"usage_estimated = usage_estimated OR {value.format('estimated')}::boolean"])
+
+
+SET_USAGE = set_usage("%({})s")
 _END = f"""
     WITH ended AS (
         UPDATE pipelines_run SET status = %(status)s, output = %(output)s, error = %(error)s, writes_json = %(writes)s,
