@@ -27,7 +27,7 @@ from contexts.bank import ContextBank
 from contexts.services.pages import create_page
 from contexts.storage.connection import query
 from pipelines.models import Run
-from pipelines.runs import run_here, start_run, wait_for_run
+from pipelines.runs import run_now, start_run, wait_for_run
 from pipelines.runs.waiting import listener
 from pipelines.services.pipelines import save_pipeline
 
@@ -59,7 +59,7 @@ def store_steps(name: str, step: Callable[[int], dict[str, Any]], **definition: 
 
 def run(name: str, text: str) -> float:
     started = time.perf_counter()
-    done = run_here(start_run(name, text, wake=False))
+    done = run_now(name, text)
     assert done.status == "succeeded", done.error
     return (time.perf_counter() - started) * 1000
 

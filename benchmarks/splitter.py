@@ -32,8 +32,7 @@ def in_python(branches: int) -> Callable[[], object]:
 def stored(branches: int) -> Callable[[], object]:
     """From queueing to write-back, with every checkpoint, and the model reached over HTTP."""
     from contexts.access import PYTHON
-    from pipelines.runs import start_run
-    from pipelines.runs.worker import run_here
+    from pipelines.runs import run_now
     from pipelines.services.pipelines import save_pipeline
 
     step = {"model": "slow", "page_keys": "notes", "hooks": {"transform": [{"use": "increment", "key": "opinions"}]}}
@@ -42,7 +41,7 @@ def stored(branches: int) -> Callable[[], object]:
     save_pipeline({"name": name, "write_back": {"pages": ["notes"]}, "steps": [splitter]}, actor=PYTHON)
 
     def work() -> None:
-        run = run_here(start_run(name, "A proposal.", wake=False))
+        run = run_now(name, "A proposal.")
         if run.status != "succeeded":
             raise RuntimeError(run.error)
 

@@ -34,7 +34,7 @@ from contexts.services.transfer import export_page, import_page
 from contexts.services.turns import add_turns
 from contexts.storage.connection import query
 from pipelines.models import Run
-from pipelines.runs import run_here, start_run
+from pipelines.runs import run_now
 from pipelines.services.pipelines import save_pipeline
 
 FLAT, LINEAR = 2.0, 15.0
@@ -79,7 +79,7 @@ def fresh() -> str:
 
 
 def succeed(name: str, text: str, **variables: str) -> Run:
-    run = run_here(start_run(name, text, variables, wake=False))
+    run = run_now(name, text, variables)
     assert run.status == "succeeded", run.error
     return run
 

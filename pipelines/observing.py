@@ -41,8 +41,10 @@ observers: list[Callable[[Subject], AbstractContextManager[object]]] = []
 current_run: ContextVar[RunAttempt | None] = ContextVar("current_run", default=None)
 
 
-def observed(subject: Subject) -> AbstractContextManager[None]:
-    return _observed(subject) if observers else nullcontext()
+def observed(subject: Subject) -> AbstractContextManager[object]:
+    if len(observers) > 1:
+        return _observed(subject)
+    return observers[0](subject) if observers else nullcontext()
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """The Celery app, as `celery -A tpipe_site` finds it."""
 
+import gc
 import logging
 from typing import Any
 
@@ -21,6 +22,13 @@ app.user_options["worker"].add(Option(["--with-beat"], is_flag=True, help="Run t
 @signals.celeryd_after_setup.connect
 def _start_telemetry(**_: Any) -> None:
     telemetry.start()
+
+
+@signals.worker_ready.connect
+def _spare_the_collector(**_: Any) -> None:
+    """Runs make few cycles, yet with many of them in flight the collector took a twelfth of a busy worker's time."""
+    gc.freeze()
+    gc.set_threshold(10_000)
 
 
 @signals.after_setup_logger.connect

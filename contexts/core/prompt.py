@@ -77,7 +77,15 @@ def fit_context(
     history: Iterable[Turn] = (),
     turn_count: int = 0,
 ) -> FittedContext:
-    """Choose what fits `budget`, which covers the instruction, labels, lore, elements and history (newest first)."""
+    """Choose what fits `budget`, which covers the instruction, labels, lore, elements and history (newest first).
+
+    `turn_count` is at least the length of `history`, which is read only as far as needed.
+    """
+    price = partial(price_entry, count_tokens)
+    if not turn_count and not any(section.snapshot.holds_any or section.label is not None for section in sections):
+        text = instruction if instruction and count_tokens(f"{instruction}\n\n") <= budget else ""
+        nothing = ContextReport(budget, count_tokens(text) if text else 0, [], [], 0, 0, 0, 0, 0)
+        return FittedContext(text, [], nothing, Selection([], scan, budget, price))
     headings = [f"## {section.label}" if section.label is not None else "" for section in sections]
     framing = count_tokens(f"{instruction}\n\n") if instruction else 0
     framing += sum(count_tokens(f"\n{heading}\n") for heading in headings if heading)
@@ -87,7 +95,6 @@ def fit_context(
     elements = _newest_elements(sections, count_tokens, room)
     held_back = _spent(_within(turns, int(room * HISTORY_SHARE))) + _spent(_within(elements, int(room * ELEMENT_SHARE)))
 
-    price = partial(price_entry, count_tokens)
     lore = Selection([section.snapshot.entries for section in sections], scan, room - held_back, price)
     left = room - lore.tokens
     turns = _within(turns, left - _spent(_within(elements, int(room * ELEMENT_SHARE))))

@@ -39,6 +39,10 @@ class Snapshot(Struct, frozen=True, eq=False):
     def origin(self) -> Origin:
         return self.entries.origin
 
+    @property
+    def holds_any(self) -> bool:
+        return bool(self.entries.held or self.elements.held or self.turns.held)
+
     def over(self, source: "Snapshot", *, lowest: bool = False) -> "Snapshot":
         return Snapshot(
             self.entries.over(source.entries, lowest=lowest),

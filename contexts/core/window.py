@@ -229,7 +229,8 @@ class ContextWindow:
 
     def is_empty(self) -> bool:
         snapshot = self.snapshot()
-        return not any(next(shelf.newest(), None) for shelf in (snapshot.entries, snapshot.elements, snapshot.turns))
+        shelves = snapshot.entries, snapshot.elements, snapshot.turns
+        return not any(next(shelf.newest(), None) for shelf in shelves if shelf.tiers)
 
     def clear(self) -> None:
         self.lore_book_keys.clear()

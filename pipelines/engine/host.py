@@ -70,6 +70,8 @@ class Host:
         self.seen: dict[str, Seen] = {}
         self.spent = Usage()
         self.stopped = StopSignal()
+        # The path of a step after which, unless it jumps or repeats, there is nothing left but to finish.
+        self.final_step: str | None = None
 
     def check(self) -> None:
         if self.stopped.is_set():

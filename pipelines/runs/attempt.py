@@ -20,7 +20,6 @@ from pipelines.runs.purging import erase_runs
 from pipelines.runs.queue import Claim
 from pipelines.runs.transactions import is_outage
 from pipelines.schedules.marks import page_is_gone
-from pipelines.services.catalogue import compiled_for
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +60,7 @@ def _execute(claim: Claim, host: DurableHost) -> None:
         return
     try:
         try:
-            compiled = host.patiently(lambda: compiled_for(run, claim.version_created, claim.models_stamp))
+            compiled = host.patiently(claim.compile)
         except ContextError as error:
             raise PipelineError(f"The pipeline can no longer be run: {error}") from error
         host.patiently(host.load)

@@ -28,7 +28,7 @@ from pipelines.engine.model import Model
 from pipelines.engine.records import Outcome, StepRecord
 from pipelines.models import ModelSlot, Run, RunPage
 from pipelines.providers.secrets import scrub
-from pipelines.runs.checkpoints import CHECKPOINT, HELD, Checkpoint, begin_checkpoint
+from pipelines.runs.checkpoints import CHECKPOINT, Checkpoint, begin_checkpoint
 from pipelines.runs.ending import end_run
 from pipelines.runs.new_pages import NewPages
 from pipelines.runs.progress import Progress
@@ -44,9 +44,10 @@ OUTAGE_SECONDS = 120
 OUTAGE_POLL_SECONDS = 0.25
 SLOT_POLL_SECONDS = 0.1
 
-_CONFIRM = f"SELECT id FROM pipelines_run WHERE {HELD}"
+_HELD = "id = %(run)s::uuid AND attempt = %(attempt)s::int AND status = 'running'"
+_CONFIRM = f"SELECT id FROM pipelines_run WHERE {_HELD}"
 _NOTE_PULLS = f"""
-    WITH run AS (SELECT id FROM pipelines_run WHERE {HELD} FOR SHARE), pages AS (
+    WITH run AS (SELECT id FROM pipelines_run WHERE {_HELD} FOR SHARE), pages AS (
         INSERT INTO pipelines_runpage (run_id, key, uid, version, written)
         SELECT id, key, uid, version, false
         FROM run, json_to_recordset(%(pages)s::json) AS pulled(key text, uid text, version bigint)
@@ -56,7 +57,7 @@ _NOTE_PULLS = f"""
     SELECT ARRAY(SELECT key FROM pages WHERE is_new) FROM run
 """
 _NOTE_NAMES = f"""
-    WITH run AS (SELECT id FROM pipelines_run WHERE {HELD} FOR SHARE), pages AS (
+    WITH run AS (SELECT id FROM pipelines_run WHERE {_HELD} FOR SHARE), pages AS (
         INSERT INTO pipelines_runpage (run_id, key, uid, written)
         SELECT id, key, '', false FROM run, unnest(%(keys)s::text[]) AS key ON CONFLICT DO NOTHING
     )
@@ -87,7 +88,7 @@ class DurableHost(Host):
         self.is_starting = run.priority == Run.Priority.SCHEDULED
         self.claimed_at = self.confirmed_at = time.monotonic()
         self._lease = lease_seconds()
-        self._fence = {"run": run.pk, "attempt": run.attempt}
+        self._fence = {"run": self.run.id, "attempt": run.attempt}
         self._progress = Progress(run.pk, run.attempt, self.stopped)
         self.new_pages = NewPages(self.actor, {}, None)
         self._stored_uids: set[str] = set()
@@ -95,6 +96,8 @@ class DurableHost(Host):
         # Only the run's own thread goes on while its checkpoint is committed; see `confirm`.
         self._own_thread: int | None = None
         self._unconfirmed: tuple[Checkpoint, Callable[[], bool]] | None = None
+        # Held back to share the ending's commit.
+        self._last_step: Checkpoint | None = None
 
     def load(self) -> None:
         """Take up the run on this thread, with what earlier attempts left."""
@@ -193,10 +196,12 @@ class DurableHost(Host):
         if record.trace.error:
             record.trace.error = scrub(record.trace.error)
         checkpoint = {**self._fence, **step, "record": json_text(record), **msgspec.structs.asdict(self.spent)}
-        if threading.get_ident() == self._own_thread:
-            self._unconfirmed = checkpoint, self.patiently(lambda: begin_checkpoint(checkpoint))
-        else:
+        if threading.get_ident() != self._own_thread:
             self._finish_checkpoint(checkpoint, is_stored=False)
+        elif record.path == self.final_step and record.outcome and record.outcome.flow in ("next", "stop"):
+            self._last_step = checkpoint
+        else:
+            self._unconfirmed = checkpoint, self.patiently(lambda: begin_checkpoint(checkpoint))
 
     def confirm(self) -> None:
         """Wait until the last checkpoint is committed. Every model call, hook, wait and statement comes after this."""
@@ -206,7 +211,7 @@ class DurableHost(Host):
 
     def _finish_checkpoint(self, checkpoint: Checkpoint, *, is_stored: bool) -> None:
         if not is_stored:
-            self._fenced(CHECKPOINT, checkpoint)
+            self._fenced(CHECKPOINT.alone, checkpoint)
         self._progress.note_checkpoint(checkpoint["path"])
         if checkpoint["reusable"]:
             self.row.losses = 0
@@ -247,6 +252,10 @@ class DurableHost(Host):
             return self.patiently(lambda: self._succeed(result, unwritten))
         if not writes and self.row.for_page is None:
             return self.patiently(lambda: self._succeed(result, []))
+        if self._last_step:
+            # Writing may wait for locks, and a paid answer must be safe meanwhile.
+            self._finish_checkpoint(self._last_step, is_stored=False)
+            self._last_step = None
         return self.patiently(lambda: self._write_and_succeed(result, writes, on_conflict))
 
     def _write_and_succeed(self, result: Result, writes: list[PageWrite], on_conflict: OnConflict) -> list[WriteResult]:
@@ -268,5 +277,6 @@ class DurableHost(Host):
         self.patiently(lambda: self._end(Run.Status.FAILED, error=make_storable(scrub(error))))
 
     def _end(self, status: Run.Status, **outcome: Any) -> None:
-        if not end_run(self.row.pk, status, attempt=self.row.attempt, usage=self.spent, **outcome):
+        outcome |= {"usage": self.spent, "last_step": self._last_step, "row": self.row}
+        if not end_run(self.row.pk, status, attempt=self.row.attempt, **outcome):
             raise Interrupted

@@ -15,8 +15,17 @@ from contexts.storage.connection import query
 from pipelines.engine.model import Usage
 from pipelines.models import Run
 from pipelines.observing import current_run
+from pipelines.runs.checkpoints import (
+    INSERT_STEP,
+    SET_USAGE,
+    STEP_COLUMNS,
+    USAGE_COLUMNS,
+    Checkpoint,
+    others_are_writing,
+)
 from pipelines.runs.follow_ups import start_follow_ups
 from pipelines.runs.queue import FRONT_OF_LINE
+from pipelines.runs.together import RunStatement, join_batch, may_join_batch
 from pipelines.runs.transactions import leased_transaction
 
 log = logging.getLogger(__name__)
@@ -25,42 +34,39 @@ CHANNEL = "tpipe_runs"
 # Sent by the process that ended the run, once that is committed.
 run_ended = Signal()
 
-
-def set_usage(value: str) -> str:
-    """`value` is the SQL of a field of `Usage`, as a format. Totals are set, not added to, so a repeat is harmless."""
-    totals = {"input_tokens": "bigint", "output_tokens": "bigint", "cached_tokens": "bigint", "cost": "float8"}
-    raised = [f"{name} = greatest(pipelines_run.{name}, {value.format(name)}::{kind})" for name, kind in totals.items()]
-    return ", ".join([*raised, f"usage_estimated = usage_estimated OR {value.format('estimated')}::boolean"])
-
-
-SET_USAGE = set_usage("%({})s")
-_END = f"""
-    WITH ended AS (
-        UPDATE pipelines_run SET status = %(status)s, output = %(output)s, error = %(error)s, writes_json = %(writes)s,
+# What only the database knows of a run that has ended.
+_SETTLED = ("finished_at", "input_tokens", "output_tokens", "cached_tokens", "cost", "usage_estimated")
+_OUTCOME_COLUMNS = {"status": "text", "output": "text", "error": "text", "writes_json": "text"}
+_END = RunStatement(
+    {**_OUTCOME_COLUMNS, "pages": "text", "follow_ups_seen_to": "boolean", **STEP_COLUMNS, **USAGE_COLUMNS},
+    f"""run AS (
+        UPDATE pipelines_run AS stored SET {", ".join(f"{name} = given.{name}" for name in _OUTCOME_COLUMNS)},
             finished_at = clock_timestamp(), lease_until = NULL, parked = false, {SET_USAGE}
-        WHERE id = %(run)s::uuid AND (NOT has_follow_ups OR %(follow_ups_seen_to)s::boolean) AND (
-            status = 'running' AND attempt = %(attempt)s::int
-            OR status IN ('queued', 'running') AND %(attempt)s::int < 0
+        {{given}} AND (NOT has_follow_ups OR follow_ups_seen_to) AND (
+            stored.status = 'running' AND stored.attempt = given.attempt
+            OR stored.status IN ('queued', 'running') AND given.attempt < 0
         )
-        RETURNING id, pipeline_name, extract(epoch FROM finished_at - started_at)::float8 AS seconds
-    ), left_lines AS (
-        DELETE FROM pipelines_pageturn WHERE run_id IN (SELECT id FROM ended) RETURNING key
+        RETURNING id, given.attempt, pipeline_name, extract(epoch FROM finished_at - started_at)::float8 AS seconds,
+            pages, {", ".join(STEP_COLUMNS)}, {", ".join(f"stored.{name}" for name in _SETTLED)}
+    ), step AS ({INSERT_STEP}), left_lines AS (
+        DELETE FROM pipelines_pageturn WHERE run_id = ANY(ARRAY(SELECT id FROM run)) RETURNING key, run_id AS leaver
     ), moved_up AS (
         UPDATE pipelines_run SET parked = false WHERE id = ANY(ARRAY(
-            SELECT run.id FROM left_lines, unnest(ARRAY[true, false]) AS kind, LATERAL (
+            SELECT behind.id FROM left_lines, unnest(ARRAY[true, false]) AS kind, LATERAL (
                 SELECT run_id FROM pipelines_pageturn WHERE key = left_lines.key AND live = kind
-                AND run_id <> %(run)s::uuid ORDER BY queued_at, run_id LIMIT {FRONT_OF_LINE}
+                AND run_id <> leaver ORDER BY queued_at, run_id LIMIT {FRONT_OF_LINE}
             ) AS front, LATERAL (
                 SELECT id FROM pipelines_run WHERE id = front.run_id AND parked FOR NO KEY UPDATE SKIP LOCKED
-            ) AS run
+            ) AS behind
         ))
     ), written AS (
         INSERT INTO pipelines_runpage (run_id, key, uid, written)
-        SELECT id, key, '', true FROM ended, json_array_elements_text(%(pages)s::json) AS key
+        SELECT id, key, '', true FROM run, json_array_elements_text(pages::json) AS key
         ON CONFLICT (run_id, key) DO UPDATE SET written = true
     )
-    SELECT pg_notify('{CHANNEL}', id::text), pipeline_name, seconds FROM ended
-"""
+    SELECT id::text, attempt, pg_notify('{CHANNEL}', id::text), pipeline_name, seconds, {", ".join(_SETTLED)}
+    FROM run""",
+)
 
 
 def end_run(
@@ -72,30 +78,42 @@ def end_run(
     error: str = "",
     writes: Iterable[WriteResult] = (),
     usage: Usage | None = None,
+    last_step: Checkpoint | None = None,
+    row: Run | None = None,
 ) -> bool:
-    """Gives False, having done nothing, if it had ended or `attempt` no longer holds it."""
+    """Gives False, having done nothing, if it had ended or `attempt` no longer holds it.
+
+    The attempt's own thread may give a checkpoint to store in the same commit, and its `row` to bring up to date.
+    """
     writes = list(writes)
-    pages = {write.page for write in writes if write.status in ("applied", "held")}
-    outcome = {
-        "run": run_id,
-        "status": str(status),
-        "attempt": -1 if attempt is None else attempt,
-        "output": output,
-        "error": error,
-        "writes": json_text(writes),
-        "pages": json_text(pages),
-        **msgspec.structs.asdict(usage or Usage()),
-    }
+    outcome = {"status": str(status), "output": output, "error": error, "writes_json": json_text(writes)}
     is_cancelled = status == Run.Status.CANCELLED
-    # Most runs have no follow-ups, and end in this one statement. It leaves alone a run that has some.
-    ended = query(_END, outcome | {"follow_ups_seen_to": is_cancelled})
+    given = {
+        **(last_step or dict.fromkeys(STEP_COLUMNS)),
+        **outcome,
+        **msgspec.structs.asdict(usage or Usage()),
+        "run": str(run_id),
+        "attempt": -1 if attempt is None else attempt,
+        "pages": json_text({write.page for write in writes if write.status in ("applied", "held")}),
+        "follow_ups_seen_to": is_cancelled,
+    }
+    # Most runs have no follow-ups, and end in one statement. It leaves alone a run that has some.
+    ended = None
+    if row and not row.has_follow_ups and others_are_writing() and may_join_batch(*outcome.values(), given["record"]):
+        ended = join_batch(_END, given)()
+    ended = ended or next(iter(query(_END.alone, given)), None)
     if not ended and not is_cancelled:
         with leased_transaction():
-            if ended := query(_END, outcome | {"follow_ups_seen_to": True}):
+            if ended := next(iter(query(_END.alone, given | {"follow_ups_seen_to": True})), None):
                 start_follow_ups(run_id)
-    for _, pipeline, seconds in ended:
-        transaction.on_commit(partial(_announce, str(run_id), pipeline, str(status), seconds, writes))
-    return bool(ended)
+    if not ended:
+        return False
+    pipeline, seconds, *settled = ended[3:]
+    if row:
+        fields = dict(zip(_SETTLED, settled, strict=True), **outcome, lease_until=None)
+        transaction.on_commit(partial(vars(row).update, fields))
+    transaction.on_commit(partial(_announce, given["run"], pipeline, str(status), seconds, writes))
+    return True
 
 
 def _announce(run_id: str, pipeline: str, status: str, seconds: float | None, writes: list[WriteResult]) -> None:

@@ -73,14 +73,18 @@ class Piece(msgspec.Struct):
 
 @dataclass
 class _Call:
-    path: str
+    step: object
+    record_path: str
     visit: int
     number: int
-    public: bool
     voids: bool
     waiting: list[str] = field(default_factory=list)
     written: list[str] = field(default_factory=list)
     length: int = 0
+
+    @property
+    def path(self) -> str:
+        return _INNER_CALL.sub("", self.record_path)
 
     def take_text(self) -> str:
         text = "".join(self.waiting)
@@ -109,9 +113,7 @@ class Progress:
                     self._abandoned.append(earlier)
                 step, content = running.get()[-1]
                 voids = earlier is not None and (earlier.voids or bool(earlier.written))
-                self._calls[path] = _Call(
-                    _INNER_CALL.sub("", path), content.visit, next(self._call_numbers), keeps_answer(step), voids
-                )
+                self._calls[path] = _Call(step, path, content.visit, next(self._call_numbers), voids)
                 if not voids:
                     return
             elif earlier:
@@ -136,10 +138,8 @@ class Progress:
                 if text := call.take_text():
                     texts.append(text)
                     call.written.append(text)
-                pieces += [
-                    Piece(next(self._piece_numbers), call.path, call.visit, call.number, call.length, one, call.public)
-                    for one in texts
-                ]
+                where = call.path, call.visit, call.number, call.length
+                pieces += [Piece(next(self._piece_numbers), *where, one, keeps_answer(call.step)) for one in texts]
                 call.length += len(text)
         return {"id": self._run_id, "attempt": self._attempt, "pieces": pieces}
 
@@ -151,6 +151,8 @@ class _Writer:
         self._thread: threading.Thread | None = None
 
     def expect(self, progress: Progress) -> None:
+        if progress in self._expected:
+            return
         with self._changed:
             if not self._expected:
                 self._changed.notify()

@@ -1,18 +1,22 @@
 """Accepting a run. Whatever can be known to be wrong is refused here, before it costs anything."""
 
 import hashlib
+import threading
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
+from cachetools import LRUCache
 from django.db import DEFAULT_DB_ALIAS, transaction
 
 from contexts.access import Actor, current_actor
 from contexts.core.entry import Turn
-from contexts.core.errors import BadInput, Conflict
+from contexts.core.errors import BadInput, Conflict, ContextError
 from contexts.core.limits import LIMITS, check_json, check_key, check_text, json_text
 from contexts.storage.connection import borrowed_connection, query
+from pipelines.conf import lease_seconds
 from pipelines.definitions.compiled import Compiled
 from pipelines.engine.host import NOTHING_ASKED, Answering
 from pipelines.models import Run
@@ -22,17 +26,24 @@ from pipelines.runs.waking import wake_workers
 from pipelines.services.catalogue import MODELS_STAMP_SQL, called_versions, compiled_for
 from pipelines.services.pipelines import check_definition, check_may_use, new_version, no_such_pipeline
 
-_PIPELINE = f"""
-    SELECT current_id, version.created_at, called_names, {MODELS_STAMP_SQL} FROM pipelines_storedpipeline
-    JOIN pipelines_pipelineversion AS version ON version.id = current_id WHERE name = %(name)s
+_CURRENT = """
+    FROM pipelines_storedpipeline JOIN pipelines_pipelineversion AS version ON version.id = current_id
+    WHERE name = %(name)s
 """
-_COLUMNS = [name for name in RUN_COLUMNS.names if name != "queued_at"]
+# Changes whenever a pipeline that calls no other would compile differently.
+_STATE = f"concat_ws(' ', current_id, version.created_at, {MODELS_STAMP_SQL})"
+_PIPELINE = f"SELECT current_id, version.created_at, called_names, {MODELS_STAMP_SQL}, {_STATE} {_CURRENT}"
+_TIMES = ("queued_at", "started_at", "lease_until")
+_COLUMNS = [name for name in RUN_COLUMNS.names if name not in _TIMES]
 # The only conflict is with a run that has the same idempotency key.
 _INSERT = f"""
     WITH run AS (
-        INSERT INTO pipelines_run (queued_at, {", ".join(_COLUMNS)})
-        SELECT statement_timestamp(), {", ".join(_COLUMNS)}
-        FROM json_populate_recordset(NULL::pipelines_run, %(runs)s::json) ON CONFLICT DO NOTHING
+        INSERT INTO pipelines_run ({", ".join((*_TIMES, *_COLUMNS))})
+        SELECT statement_timestamp(), CASE WHEN attempt > 0 THEN statement_timestamp() END,
+            CASE WHEN attempt > 0 THEN statement_timestamp() + make_interval(secs => %(lease)s::float8) END,
+            {", ".join(_COLUMNS)}
+        FROM json_populate_recordset(NULL::pipelines_run, %(runs)s::json)
+        WHERE %(state)s::text = '' OR %(state)s::text = (SELECT {_STATE} {_CURRENT}) ON CONFLICT DO NOTHING
         RETURNING id, priority, queued_at
     ), turns AS (
         INSERT INTO pipelines_pageturn (run_id, key, live, queued_at, held)
@@ -45,6 +56,16 @@ _INSERT = f"""
     )
     SELECT queued_at FROM run LIMIT 1
 """
+
+
+class _Seen(NamedTuple):
+    version_id: int
+    state: str
+    compiled: Compiled
+
+
+_last_seen: LRUCache[str, _Seen | None] = LRUCache(256)
+_remembering = threading.Lock()
 
 
 def start_run(
@@ -70,9 +91,13 @@ def start_run(
             run.idempotency_key = check_key(idempotency_key, "Idempotency-Key")
             said = [name, text, vars or {}, [(turn.role, turn.content) for turn in history], answering]
             run.request_hash = hashlib.sha256(msgspec.json.encode(said, order="sorted")).hexdigest()
-            if earlier := _repeated(run):
-                return earlier
-        return _queue(run, pin_version(run, actor), wake)
+        # Storing fails if a request with the same idempotency key gets in first. Its run may be removed in turn.
+        while not (earlier := _repeated(run)):
+            if store_run(run, actor):
+                if wake:
+                    wake_workers()
+                return run
+        return earlier
 
 
 @borrowed_connection()
@@ -83,7 +108,9 @@ def start_trial(definition: object, text: str = "", vars: Mapping[str, Any] | No
     with transaction.atomic():
         run.version = new_version(definition, compiled, actor)
         run.called_versions = called_versions(compiled.calls)
-        return _queue(run, compiled, wake=True)
+        insert_runs([(run, accept(run, compiled))])
+        wake_workers()
+    return run
 
 
 def requested_run(
@@ -120,18 +147,38 @@ def pin_version(run: Run, actor: Actor) -> Compiled:
     rows = query(_PIPELINE, {"name": run.pipeline_name})
     if not rows:
         raise no_such_pipeline(run.pipeline_name)
-    run.version_id, created, called_names, models_stamp = rows[0]
+    run.version_id, created, called_names, models_stamp, state = rows[0]
     run.called_versions = called_versions(called_names)
-    return compiled_for(run, created, models_stamp)
+    compiled = compiled_for(run, created, models_stamp)
+    with _remembering:
+        _last_seen[run.pipeline_name] = None if called_names else _Seen(run.version_id, state, compiled)
+    return compiled
 
 
-def _queue(run: Run, compiled: Compiled, wake: bool) -> Run:
-    if not insert_runs([(run, accept(run, compiled))]):
-        # A request with the same idempotency key got in first, unless its run has been removed since.
-        return _repeated(run) or _queue(run, compiled, wake)
-    if wake:
-        wake_workers()
-    return run
+def store_run(run: Run, actor: Actor, *, claim: bool = False) -> Compiled | None:
+    """Accept a run of its pipeline as that now is. Gives None if another has taken its idempotency key.
+
+    With `claim`, a run that has no line to stand in is stored as already on its first attempt.
+    """
+    check_may_use(run.pipeline_name, actor)
+    given_vars = run.vars_json
+
+    def stored(compiled: Compiled, if_state: str = "") -> bool:
+        run.vars_json = given_vars
+        pages = accept(run, compiled)
+        run.status, run.attempt = (Run.Status.RUNNING, 1) if claim and not pages.turns else (Run.Status.QUEUED, 0)
+        return insert_runs([(run, pages)], if_state)
+
+    with _remembering:
+        seen = _last_seen.get(run.pipeline_name)
+    if seen:
+        # The pipeline has most likely not changed, and the insert can check that. A refusal may be out of date.
+        run.version_id = seen.version_id
+        with suppress(ContextError):
+            if stored(seen.compiled, seen.state):
+                return seen.compiled
+    compiled = pin_version(run, actor)
+    return compiled if stored(compiled) else None
 
 
 def accept(run: Run, compiled: Compiled) -> KnownPages:
@@ -146,11 +193,17 @@ def accept(run: Run, compiled: Compiled) -> KnownPages:
     return run_pages(run, compiled)
 
 
-def insert_runs(accepted: Sequence[tuple[Run, KnownPages]]) -> bool:
-    """Queue runs and put them in line for their pages, in one statement. Gives whether any was new."""
+def insert_runs(accepted: Sequence[tuple[Run, KnownPages]], if_state: str = "") -> bool:
+    """Queue runs and put them in line for their pages, in one statement. Gives whether any was new.
+
+    A run that is already on its first attempt is leased instead. With `if_state`, the pipeline must be in that state.
+    """
     rows = [{name: getattr(run, name) for name in _COLUMNS} for run, _ in accepted]
     turns, named = ({run.pk: getattr(pages, kind) for run, pages in accepted} for kind in ("turns", "named"))
-    inserted = query(_INSERT, {"runs": json_text(rows), "turns": json_text(turns), "named": json_text(named)})
+    given = {"runs": json_text(rows), "turns": json_text(turns), "named": json_text(named)}
+    name = accepted[0][0].pipeline_name if if_state else ""
+    inserted = query(_INSERT, given | {"lease": lease_seconds(), "name": name, "state": if_state})
     for run, _ in accepted if inserted else ():
         run.queued_at, run._state.adding, run._state.db = inserted[0][0], False, DEFAULT_DB_ALIAS
+        run.started_at = run.queued_at if run.attempt else None
     return bool(inserted)

@@ -10,25 +10,24 @@ import os
 import socket
 import threading
 import time
-import uuid
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from django.db import Error as DatabaseError
 from django.db import connection
 from django.db.models.functions import Now
 
-from contexts.storage.connection import borrowed_connection, release_connection
+from contexts.storage.connection import borrowed_connection
 from pipelines import models
 from pipelines.conf import drain_seconds, lease_seconds, worker_slots
 from pipelines.models import Run
 from pipelines.runs.attempt import attempt_run
-from pipelines.runs.background import kept_running
+from pipelines.runs.background import ReusedThreads, kept_running
 from pipelines.runs.durable import DurableHost
 from pipelines.runs.ending import end_run
 from pipelines.runs.leases import hand_back, renew_leases
-from pipelines.runs.queue import SUSPECT_LOSSES, Claim, claim_run
-from pipelines.runs.waiting import wait_for_run
+from pipelines.runs.queue import SEVERAL, SUSPECT_LOSSES, Claim, claim_run, claim_several
 
 log = logging.getLogger(__name__)
 
@@ -54,6 +53,7 @@ class Worker:
         self._look = threading.Event()
         self._hosts: set[DurableHost] = set()
         self._threads: dict[str, threading.Thread] = {}
+        self._run_threads = ReusedThreads()
 
     @property
     def name(self) -> str:
@@ -88,12 +88,8 @@ class Worker:
                     self._let_go(host)
                 models.Worker.objects.filter(name=self.name).delete()
 
-    def run_next(self, only: uuid.UUID | None = None) -> bool:
-        """Claim a run and do it in this thread."""
-        claim = claim_run(only=only)
-        if claim:
-            self._attempt(claim, self._hold(claim))
-        return claim is not None
+    def run_on_this_thread(self, claim: Claim) -> None:
+        self._attempt(claim, self._hold(claim))
 
     def _keep_running(self, name: str, job: Callable[[], None]) -> None:
         with self._lock:
@@ -104,8 +100,9 @@ class Worker:
         while not self._draining.is_set():
             self._look.clear()
             try:
-                while self._start_one():
-                    pass
+                more = self._start_some(backlog=False)
+                while more:
+                    more = self._start_some(backlog=True)
             except Exception as error:
                 log.warning("Could not claim a run: %s", error)
                 time.sleep(POLL_SECONDS)
@@ -116,27 +113,31 @@ class Worker:
         with self._lock:
             del self._threads["dispatch"]
 
-    def _start_one(self) -> bool:
-        """Gives whether it is worth trying for another."""
+    def _start_some(self, *, backlog: bool) -> bool:
+        """Gives whether it is worth trying for more."""
         hosts, slots = list(self._hosts), self.slots or worker_slots()
         if len(hosts) >= slots or self._draining.is_set():
             return False
+        claims = claim_several() if backlog and slots - len(hosts) >= SEVERAL else []
+        if not claims and (claim := self._claim_one(hosts, slots)):
+            claims = [claim]
+        for claim in claims:
+            host = self._hold(claim)
+            try:
+                self._run_threads.start(partial(self._attempt_and_leave, claim, host))
+            except RuntimeError:
+                # There is no thread for it. Once let go, its lease lapses.
+                self._let_go(host)
+                raise
+        return any(claim.others_queued for claim in claims)
+
+    def _claim_one(self, hosts: list[DurableHost], slots: int) -> Claim | None:
         lately = time.monotonic() - STARTING_SECONDS
         starting = sum(host.is_starting and host.claimed_at > lately for host in hosts)
-        claim = claim_run(
+        return claim_run(
             scheduled=len(hosts) < max(slots - math.ceil(slots / 4), 1) and starting < SCHEDULED_STARTING,
             suspect=all(host.row.losses < SUSPECT_LOSSES for host in hosts),
         )
-        if claim is None:
-            return False
-        host = self._hold(claim)
-        try:
-            host.spawn(lambda: self._attempt(claim, host))
-        except RuntimeError:
-            # There is no thread for it. Once let go, its lease lapses.
-            self._let_go(host)
-            raise
-        return claim.others_queued
 
     def _hold(self, claim: Claim) -> DurableHost:
         host = DurableHost(claim.run, self._draining, self._look)
@@ -149,6 +150,12 @@ class Worker:
             attempt_run(claim, host)
         finally:
             self._let_go(host)
+
+    def _attempt_and_leave(self, claim: Claim, host: DurableHost) -> None:
+        try:
+            self._attempt(claim, host)
+        finally:
+            host.leave_thread()
 
     def _let_go(self, host: DurableHost) -> None:
         host.stopped.set()
@@ -194,24 +201,6 @@ class Worker:
 
 
 this_worker = Worker()
-
-
-def run_queued() -> None:
-    """Run, in this thread, every run that can be claimed."""
-    try:
-        while this_worker.run_next():
-            pass
-    finally:
-        release_connection()
-
-
-def run_here(run: Run) -> Run:
-    """See one run to its end, in this process unless a worker gets to it first."""
-    while not run.is_finished:
-        with borrowed_connection():
-            ran = this_worker.run_next(only=run.pk)
-        run = wait_for_run(run, 0 if ran else 0.5)
-    return run
 
 
 def worker_is_alive() -> bool:

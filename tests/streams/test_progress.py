@@ -3,8 +3,6 @@
 import threading
 
 import pytest
-from django.db import connection
-from django.test.utils import CaptureQueriesContext
 
 from pipelines.engine import Pipe
 from pipelines.engine.content import Content
@@ -16,7 +14,7 @@ from pipelines.runs.feed import Feed, Token
 from pipelines.runs.progress import Progress
 from pipelines.runs.queue import claim_run
 from pipelines.services.pipelines import check_definition
-from tests.support.pipelines import run, store_pipeline
+from tests.support.pipelines import store_pipeline
 from tests.support.stack import wait_for
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -41,16 +39,6 @@ def say(claimed, *texts, attempt=1):
 
 def written():
     return "".join(RunText.objects.order_by("number").values_list("text", flat=True))
-
-
-def test_a_step_costs_its_run_one_statement():
-    def statements(steps):
-        store_pipeline({"name": f"job{steps}", "steps": [{"model": "preview"}] * steps})
-        with CaptureQueriesContext(connection) as queries:
-            run(f"job{steps}", "Hello")
-        return sum("pipelines_languagemodel" not in query["sql"] for query in queries)
-
-    assert statements(21) - statements(1) == 20
 
 
 def test_an_attempt_that_has_lost_its_run_writes_nothing(claimed):

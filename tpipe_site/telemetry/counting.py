@@ -1,5 +1,6 @@
 """What is counted about runs, steps and model calls. Counting costs a run no statement."""
 
+import functools
 import re
 import time
 from collections.abc import Iterator
@@ -47,6 +48,12 @@ SERVER_ERRORS = _counter("tpipe_server_errors_total", "Requests that failed unex
 _NUMBER = re.compile(r"#\d+|\[\d+\]")
 
 
+@functools.cache
+def _series(metric: Any, *labels: str) -> Any:
+    """Finding a series takes a lock, and several times longer than counting does."""
+    return metric.labels(*labels)
+
+
 def start() -> None:
     observers.append(count)
     run_ended.connect(count_ending)
@@ -64,12 +71,12 @@ def count(subject: Subject) -> AbstractContextManager[None]:
 
 def count_ending(pipeline: str, status: str, seconds: float | None, writes: list[WriteResult], **_: Any) -> None:
     # A series that first appears at 1 hides that first failure from `rate`.
-    RUNS.labels(pipeline, "failed")
-    RUNS.labels(pipeline, status).inc()
+    _series(RUNS, pipeline, "failed")
+    _series(RUNS, pipeline, status).inc()
     if seconds is not None:
-        RUN_TIME.labels(pipeline).observe(seconds)
+        _series(RUN_TIME, pipeline).observe(seconds)
     for write in writes:
-        WRITES.labels(pipeline, write.status).inc()
+        _series(WRITES, pipeline, write.status).inc()
     totals.flush_soon()
 
 
@@ -80,9 +87,9 @@ def count_server_error(**_: Any) -> None:
 
 def _count_start(run: RunAttempt) -> None:
     if run.waited is None:
-        RESUMED.labels(run.pipeline).inc()
+        _series(RESUMED, run.pipeline).inc()
     else:
-        WAIT.labels(run.pipeline).observe(max(run.waited, 0))
+        _series(WAIT, run.pipeline).observe(max(run.waited, 0))
     totals.flush_soon()
 
 
@@ -90,9 +97,9 @@ def _count_start(run: RunAttempt) -> None:
 def _counting_step(run: RunAttempt, record: StepRecord) -> Iterator[None]:
     yield
     step = _NUMBER.sub("", record.path)
-    STEP_TIME.labels(run.pipeline, step).observe(record.trace.seconds)
+    _series(STEP_TIME, run.pipeline, step).observe(record.trace.seconds)
     if record.trace.error:
-        STEP_FAILURES.labels(run.pipeline, step).inc()
+        _series(STEP_FAILURES, run.pipeline, step).inc()
     totals.flush_soon()
 
 
@@ -102,12 +109,12 @@ def _counting_call(run: RunAttempt, call: ModelCall) -> Iterator[None]:
     try:
         yield
     except ModelError:
-        CALL_FAILURES.labels(model).inc()
+        _series(CALL_FAILURES, model).inc()
         raise
     finally:
-        CALL_TIME.labels(model).observe(time.perf_counter() - started)
+        _series(CALL_TIME, model).observe(time.perf_counter() - started)
         if usage := call.usage:
             for kind in ("input", "output", "cached"):
-                TOKENS.labels(run.pipeline, model, kind).inc(max(getattr(usage, f"{kind}_tokens"), 0))
-            COST.labels(run.pipeline, model).inc(max(usage.cost, 0))
+                _series(TOKENS, run.pipeline, model, kind).inc(max(getattr(usage, f"{kind}_tokens"), 0))
+            _series(COST, run.pipeline, model).inc(max(usage.cost, 0))
         totals.flush_soon()

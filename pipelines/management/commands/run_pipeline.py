@@ -5,7 +5,7 @@ from django.core.management.base import CommandError
 
 from contexts.core.limits import parse_json
 from contexts.management.base import COMMAND, ContextCommand
-from pipelines.runs import cancel_run, run_here, start_run
+from pipelines.runs import run_now
 
 
 class Command(ContextCommand):
@@ -21,11 +21,10 @@ class Command(ContextCommand):
         given = parse_json(vars)
         if not isinstance(given, dict) or any("=" not in pair for pair in var):
             raise CommandError("Give variables as --var NAME=VALUE, or as a JSON object with --vars.")
-        run = start_run(name, text, given | dict(pair.split("=", 1) for pair in var), actor=COMMAND, wake=False)
         try:
-            run = run_here(run)
+            run = run_now(name, text, given | dict(pair.split("=", 1) for pair in var), actor=COMMAND)
         except KeyboardInterrupt:
-            run = cancel_run(run.pk, actor=COMMAND)
+            raise CommandError("The run was cancelled.") from None
         if run.output is None:
             raise CommandError(f"Run {run.pk} {run.status}: {run.error}")
         self.stdout.write(run.output)
