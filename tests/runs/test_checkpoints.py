@@ -101,6 +101,7 @@ def test_a_run_costs_two_statements_and_a_commit_for_each_step():
 
 
 def test_the_short_cut_returns_after_a_rollback_has_dropped_its_statement():
+    connection.ensure_connection()
     run_now("job", "Hello")
     with suppress(ZeroDivisionError), transaction.atomic():
         query("SELECT %(one)s::int", {"one": 1})
