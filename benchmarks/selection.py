@@ -11,6 +11,7 @@ from typing import Any
 from benchmarks.books import SCRIPTS, Book
 from benchmarks.harness import SHARED, heading, interleaved, report
 from contexts.core import ContextWindow
+from contexts.formats.files import read_file
 
 BUDGET = 2_000
 TARGETS = {100: 8, 10_000: 400}
@@ -70,6 +71,19 @@ def in_scan_form(entry: dict[str, Any]) -> dict[str, Any]:
     return entry | {f"{kind}Keys": list(entry.get(f"{kind}_keys", ())) for kind in ("alias", "linked", "required")}
 
 
+def real_books(baseline: Any) -> None:
+    """Other people's lorebooks, with their triggers only, since the scan knows no other field."""
+    for file in sorted(path for path in (SHARED / "lorebooks" / "files").glob("*") if path.suffix != ".tsv"):
+        entries = [
+            in_scan_form({"key": one.key, "value": one.value, "weight": one.weight, "alias_keys": one.triggers})
+            for one in read_file(file.read_bytes()).entries
+        ]
+        shuffle, values = random.Random(0), [entry["value"] for entry in entries]
+        prose = (" ".join(shuffle.choices(values, k=200)).encode()[:8_192] for _ in range(TEXTS))
+        texts = [text.decode(errors="ignore") for text in prose]
+        compare(f"{len(entries):,} entries, {file.name}", *contenders(baseline, entries, texts), len(entries))
+
+
 def main(path: Path = SHARED / "bench" / "selection_baseline.py") -> None:
     baseline = load_baseline(path)
     heading("Selecting lore for an 8 KB text")
@@ -85,6 +99,7 @@ def main(path: Path = SHARED / "bench" / "selection_baseline.py") -> None:
         book = Book(size, script)
         pair = contenders(baseline, list(map(in_scan_form, book.entries)), [book.text() for _ in range(TEXTS)])
         compare(f"{size:,} entries, ordinary names, {script}", *pair, size)
+    real_books(baseline)
 
 
 if __name__ == "__main__":
