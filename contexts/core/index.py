@@ -4,11 +4,15 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 
+import stringzilla
+
 from contexts.core.automaton import automaton_of
 from contexts.core.entry import LoreEntry
 from contexts.core.shelf import Layer
 from contexts.core.triggers import fold, has_macro, pattern_of
 
+# Up to here, a vectorised search for each is quicker than an automaton, and there is nothing to build.
+FEW_TRIGGERS = 48
 # Long texts are scanned in slices, which bounds the list of matches held at once.
 SLICE_BYTES = 32_768
 
@@ -40,10 +44,13 @@ class LoreIndex:
                 self.deepest_scan = max(self.deepest_scan, entry.scan_depth)
         self.owners = list(map(tuple, owners.values()))
         self._overlap = max(map(len, owners), default=0)
-        self._find = automaton_of(list(owners))
+        self._few = list(owners) if len(owners) <= FEW_TRIGGERS else []
+        self._find = automaton_of(list(owners)) if len(owners) > FEW_TRIGGERS else None
 
     def occurring(self, folded: bytes) -> set[int]:
         """The places in `owners` of the triggers that occur in a folded text."""
+        if self._find is None:
+            return {at for at, trigger in enumerate(self._few) if stringzilla.find(folded, trigger) >= 0}
         if len(folded) <= SLICE_BYTES:
             return {match[2] for match in self._find(folded)}
         slices = (folded[at : at + SLICE_BYTES + self._overlap] for at in range(0, len(folded), SLICE_BYTES))

@@ -1,5 +1,6 @@
 """The layered index against the rules written out plainly, through random edits."""
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -110,6 +111,7 @@ def test_an_edit_keeps_the_large_index():
     assert len(layers) <= 4
 
 
-def test_a_trigger_is_found_wherever_it_lies_in_a_long_text():
-    window = ContextWindow().add_lore_book_entry("lighthouse", "Tall.")
+@pytest.mark.parametrize("padding", [0, 300])
+def test_a_trigger_is_found_wherever_it_lies_in_a_long_text(padding):
+    window, _ = window_of([LoreEntry("lighthouse", "Tall.")], padding)
     assert all(window.select_lore("é" * pad + "lighthouse" + "." * 40_000) for pad in range(16_375, 16_390))
