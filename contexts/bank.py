@@ -163,7 +163,8 @@ class ContextBank:
             return results
 
         order = {key: place for place, key in enumerate(by_page)}
-        return sorted(_until_current(write), key=lambda result: order[str(result.page)])
+        # A page that has been renamed is reported under its new key.
+        return sorted(_until_current(write), key=lambda result: order.get(str(result.page), len(order)))
 
 
 def _replace(pages: Mapping[str, HeldPage], windows: Mapping[str, ContextWindow]) -> None:

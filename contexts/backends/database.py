@@ -8,11 +8,12 @@ from contexts.access import Actor
 from contexts.core.errors import NotFound
 from contexts.core.limits import check_key, check_text
 from contexts.core.snapshot import Snapshot
-from contexts.core.writeback import OnConflict, PageWrite, WriteResult, write_back
+from contexts.core.writeback import OnConflict, PageWrite, WriteResult, uids_read, write_back
 from contexts.models import Page
 from contexts.services.minibanks import get_minibank, save_minibank
 from contexts.services.pages import delete_page, update_page
 from contexts.services.proposals import StoredQueue
+from contexts.services.renames import lock_with_renamed
 from contexts.storage.cache import page_cache
 from contexts.storage.connection import borrowed_connection
 from contexts.storage.reading import read_pages
@@ -40,8 +41,8 @@ class Database:
 
     @contextmanager
     def writing_back(self, writes: Sequence[PageWrite], on_conflict: OnConflict) -> Iterator[list[WriteResult]]:
-        with lock_pages([write.page for write in writes], self.actor) as pages:
-            yield write_back(pages, writes, StoredQueue(self.actor), on_conflict)
+        with lock_with_renamed(uids_read(writes), self.actor) as (pages, renamed):
+            yield write_back(pages, writes, StoredQueue(self.actor), on_conflict, renamed)
 
     @borrowed_connection()
     def keys(self, prefix: str) -> list[str]:

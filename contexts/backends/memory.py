@@ -1,7 +1,7 @@
 """MEMORY_ONLY pages: they live in this process and need neither Django nor a database."""
 
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from msgspec import structs
@@ -89,7 +89,7 @@ class Memory:
     @contextmanager
     def writing_back(self, writes: Sequence[PageWrite], on_conflict: OnConflict) -> Iterator[list[WriteResult]]:
         with self.lock([write.page for write in writes]) as pages:
-            yield write_back(pages, writes, _NoReview(), on_conflict)
+            yield write_back(pages, writes, _NoReview(), on_conflict, {})
 
     def keys(self, prefix: str) -> list[str]:
         return [key for key in list(self._pages) if key.startswith(prefix)]
@@ -110,5 +110,5 @@ class _NoReview:
     def known(self, page: str, fingerprints: Iterable[str]) -> set[str]:
         return set()
 
-    def hold(self, changes: list[tuple[str, Change]], reason: str) -> int:
+    def hold(self, changes: list[tuple[str, Change]], reason: str, uids: Mapping[str, str]) -> int:
         raise Conflict(f"{NOTHING_WRITTEN}: {reason}, and changes to a MEMORY_ONLY page cannot be held for review.")

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 import msgspec
 from msgspec import Struct
@@ -55,6 +55,10 @@ class PageWrite(Struct, frozen=True):
     replacement: Snapshot | None = None
 
 
+def uids_read(writes: Iterable[PageWrite]) -> dict[str, str]:
+    return {write.page: write.seen.uid if write.seen else "" for write in writes}
+
+
 class WriteResult(Struct, omit_defaults=True):
     page: str | None
     op: str
@@ -83,11 +87,22 @@ class OpenPage(Protocol):
     def save(self, draft: Draft, action: str, note: str = "") -> None: ...
 
 
+class Renamed(NamedTuple):
+    """A page that no longer has the key that a write names. To a run that may not use its new `key` it looks empty."""
+
+    key: str
+    uid: str
+    page: OpenPage
+    reported_key: str
+    deleted: bool
+
+
 class ReviewQueue(Protocol):
     def known(self, page: str, fingerprints: list[str]) -> set[str]:
         """Those of these changes that are waiting for a curator, or that one has rejected."""
 
-    def hold(self, changes: list[tuple[str, Change]], reason: str) -> int: ...
+    def hold(self, changes: list[tuple[str, Change]], reason: str, uids: Mapping[str, str]) -> int:
+        """`uids` says which page each key stands for."""
 
 
 def fingerprint(change: Change) -> str:
@@ -98,15 +113,24 @@ def fingerprint(change: Change) -> str:
 class _Plan:
     """One page's share of a write-back."""
 
-    def __init__(self, page: OpenPage, write: PageWrite) -> None:
+    def __init__(self, page: OpenPage, write: PageWrite, renamed: Renamed | None) -> None:
+        seen = write.seen
+        self.key, self.uid, self.gone = write.page, page.uid, ""
+        if renamed:
+            page, self.key, self.uid = renamed.page, renamed.key, renamed.uid
+            fate = "renamed and deleted" if renamed.deleted else "renamed"
+            self.gone = f"the page {write.page!r} was {fate} before the run could write it"
+        elif seen and seen.uid and seen.uid != page.uid:
+            self.uid, self.gone = seen.uid, f"the page {write.page!r} was deleted after the run read it"
         self.page = page
-        self.key = write.page
         self.made = write.changes
         if write.replacement is not None:
             replacing = difference(page.snapshot(), write.replacement)
             self.made = [*(StepChange("write-back", change) for change in replacing), *self.made]
         self.now = page.excerpt(made.change for made in self.made)
-        self.results = [WriteResult.of(self.key, made, "applied") for made in self.made]
+        self.results = [
+            WriteResult.of(renamed.reported_key if renamed else self.key, made, "applied") for made in self.made
+        ]
         removed = {made.change.key for made in self.made if isinstance(made.change, RemoveEntry)}
         for change, result in self.with_status("applied"):
             entry = self.now.entries.get(change.key) if isinstance(change, EntryChange) else None
@@ -118,11 +142,9 @@ class _Plan:
                 result.status, result.reason = "unwritten", "the page's own entry is preserved"
         for made, result in zip(self.made, self.results, strict=True):
             if made.propose and result.status == "applied":
-                result.status, result.reason = "held", "the pipeline proposes its changes"
-        seen = write.seen
-        self.deleted = bool(seen and seen.uid and seen.uid != page.uid and self.with_status("applied"))
-        self.conflict = f"the page {self.key!r} was deleted or renamed after the run read it" if self.deleted else ""
-        if seen and not self.deleted and write.replacement is None and (keys := self._overtaken(seen)):
+                result.status, result.reason = "held", self.gone or "the pipeline proposes its changes"
+        self.conflict = self.gone if self.with_status("applied") else ""
+        if seen and not self.gone and write.replacement is None and (keys := self._overtaken(seen)):
             self.conflict = f"{quoted(keys)} on {self.key!r} changed after the run read it"
 
     def with_status(self, status: Status) -> list[tuple[Change, WriteResult]]:
@@ -165,16 +187,17 @@ def write_back(
     writes: Sequence[PageWrite],
     queue: ReviewQueue,
     on_conflict: OnConflict,
+    renamed: Mapping[str, Renamed],
 ) -> list[WriteResult]:
     """Apply, hold or refuse each change. Nothing is saved until all of them are known to be valid."""
-    plans = [_Plan(pages[write.page], write) for write in writes]
+    plans = [_Plan(pages[write.page], write, renamed.get(write.page)) for write in writes]
     conflict = "; ".join(plan.conflict for plan in plans if plan.conflict)
     if conflict and on_conflict == "fail":
         raise Conflict(f"{NOTHING_WRITTEN}: {conflict}.")
     for plan in plans:
         plan.skip_repeats(queue)
         for change, result in plan.with_status("applied"):
-            if conflict and (plan.deleted or isinstance(change, EntryChange)):
+            if conflict and (plan.gone or isinstance(change, EntryChange)):
                 result.status, result.reason = "held", conflict
             elif plan.page.settings.review_writes:
                 result.status, result.reason = "held", f"writes to {plan.key!r} are reviewed"
@@ -182,7 +205,8 @@ def write_back(
 
     if held := [(plan.key, change, result) for plan in plans for change, result in plan.with_status("held")]:
         reason = "; ".join(dict.fromkeys(result.reason for _, _, result in held))
-        proposal = queue.hold([(page, without_position(change)) for page, change, _ in held], reason)
+        uids = {plan.key: plan.uid for plan in plans}
+        proposal = queue.hold([(page, without_position(change)) for page, change, _ in held], reason, uids)
         for _, _, result in held:
             result.proposal = proposal
     for plan, draft in zip(plans, drafts, strict=True):

@@ -72,7 +72,7 @@ def _hold(page: LockedPage, changes: list[Change]) -> None:
     queue, key = StoredQueue(page.actor), page.row.key
     known = queue.known(key, [*map(fingerprint, changes)]) if changes else set()
     if fresh := [(key, change) for change in changes if fingerprint(change) not in known]:
-        queue.hold(fresh, f"a TPipe program wrote to entries of {key!r} that it had not been shown")
+        queue.hold(fresh, f"a TPipe program wrote to entries of {key!r} that it had not been shown", {key: page.uid})
 
 
 def _window(page: Snapshot) -> dict[str, Any]:

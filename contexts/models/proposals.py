@@ -44,6 +44,8 @@ class Proposal(Authored):
 class ProposedChange(models.Model):
     proposal = models.ForeignKey(Proposal, models.CASCADE, related_name="changes")
     page_key = models.TextField(db_collation="C")
+    # The page that it is for, whose key `page_key` follows. Blank if there was none yet.
+    page_uid = models.TextField(blank=True, db_default="")
     change_json = models.TextField()
     # Equal for changes that say the same thing, so that none is proposed twice.
     fingerprint = models.CharField(max_length=64)

@@ -7,7 +7,7 @@ from contexts.models.pages import Page
 
 
 class FormerKey(models.Model):
-    """A key that a page had before a rename, by which a purge finds the runs and proposals of that time."""
+    """A key that a page had before a rename. By it runs of that time find the page, and a purge finds them."""
 
     page = models.ForeignKey(Page, models.CASCADE, related_name="former_keys")
     key = models.TextField(db_collation="C")
@@ -15,6 +15,7 @@ class FormerKey(models.Model):
 
     class Meta:
         default_permissions = ()
+        indexes = (models.Index(fields=["key"], name="former_key_lookup"),)
 
     def __str__(self) -> str:
         return self.key

@@ -15,7 +15,7 @@ from contexts.core.garbage import collector_paused
 from contexts.core.limits import LIMITS, check_choice, check_key, check_text, too_many_entries
 from contexts.core.merging import as_changes, element_changes, under_scheme
 from contexts.core.snapshot import Snapshot
-from contexts.models import FormerKey, MiniBankPage, Page, Proposal, ProposedChange
+from contexts.models import FormerKey, MiniBankPage, Page, ProposedChange
 from contexts.storage.reading import read_page
 from contexts.storage.writing import LockedPage, lock_page, lock_pages, no_such_page
 
@@ -119,18 +119,23 @@ def update_page(key: str, fields: Mapping[str, Any], *, actor: Actor, expected: 
             check_absent(pages[new_key])
             page.row.key = new_key
             page.write(changes, "rename", f"renamed from {key}", always=True)
-            FormerKey.objects.create(page=page.row, key=key)
+            _leave_key(key, page.row, ["", page.uid])
             _follow_rename(key, new_key, actor)
     return page.row
+
+
+def _leave_key(old_key: str, row: Page, proposed_for: list[str]) -> None:
+    """The page takes its proposals to its new key. Those for a deleted page that once had the old one stay."""
+    FormerKey.objects.create(page=row, key=old_key)
+    ProposedChange.objects.filter(page_key=old_key, page_uid__in=proposed_for).update(
+        page_key=row.key, page_uid=str(row.uid)
+    )
 
 
 def _follow_rename(old_key: str, new_key: str, actor: Actor) -> None:
     members = MiniBankPage.objects.filter(key=old_key)
     MiniBankPage.objects.filter(key=new_key, minibank__in=members.values("minibank")).delete()
     members.update(key=new_key)
-    ProposedChange.objects.filter(page_key=old_key).exclude(proposal__status=Proposal.Status.ACCEPTED).update(
-        page_key=new_key
-    )
     page_renamed.send(Page, old_key=old_key, new_key=new_key, actor=actor)
 
 
@@ -203,8 +208,8 @@ def restore_page(page_id: int, *, actor: Actor, key: str | None = None) -> Page:
         if row is None or new_key is None:
             raise NotFound("That page is not in the bin.")
         check_absent(pages[new_key])
-        if new_key != row.key:
-            FormerKey.objects.create(page=row, key=row.key)
-        row.key, row.deleted_at = new_key, None
+        binned_as, row.key, row.deleted_at = row.key, new_key, None
+        if new_key != binned_as:
+            _leave_key(binned_as, row, [str(row.uid)])
         LockedPage(row, actor).write([], "restore", always=True)
     return row

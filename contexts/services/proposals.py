@@ -1,7 +1,7 @@
 """Changes held for a curator."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from django.db import transaction
 from django.utils import timezone
@@ -12,7 +12,7 @@ from contexts.core.errors import Conflict, NotFound
 from contexts.core.hits import quoted
 from contexts.core.writeback import fingerprint
 from contexts.models import Proposal, ProposedChange
-from contexts.storage.writing import lock_pages
+from contexts.storage.writing import LockedPage, lock_pages
 
 
 class StoredQueue:
@@ -24,13 +24,17 @@ class StoredQueue:
         asked = ProposedChange.objects.filter(page_key=page, fingerprint__in=fingerprints)
         return set(asked.exclude(proposal__status=Proposal.Status.ACCEPTED).values_list("fingerprint", flat=True))
 
-    def hold(self, changes: list[tuple[str, Change]], reason: str) -> int:
+    def hold(self, changes: list[tuple[str, Change]], reason: str, uids: Mapping[str, str] | None = None) -> int:
         proposal = Proposal.objects.create(
             reason=reason, author_kind=self.actor.kind, author_name=self.actor.name, sources=list(self._sources)
         )
         rows = (
             ProposedChange(
-                proposal=proposal, page_key=page, change_json=encode_changes([change]), fingerprint=fingerprint(change)
+                proposal=proposal,
+                page_key=page,
+                page_uid=uids[page] if uids else "",
+                change_json=encode_changes([change]),
+                fingerprint=fingerprint(change),
             )
             for page, change in changes
         )
@@ -54,16 +58,25 @@ def changes_by_page(proposal: Proposal) -> dict[str, list[Change]]:
 
 def accept_proposal(proposal_id: int, *, actor: Actor) -> Proposal:
     """Apply all its changes to the pages as they are now. A page that is missing is made."""
-    proposal = get_proposal(proposal_id, actor=actor)
-    changes = changes_by_page(proposal)
-    with lock_pages(changes, actor) as pages:
-        _decide(proposal, Proposal.Status.ACCEPTED, actor)
-        for key, page in pages.items():
-            now = page.excerpt(changes[key]).entries
-            if locked := [name for name in entry_keys(changes[key]) if (entry := now.get(name)) and entry.locked]:
-                raise Conflict(f"{quoted(sorted(locked))} on {key!r} is locked. Unlock it to accept this proposal.")
-            page.write(changes[key], "accept", f"proposal {proposal.pk}, from {proposal.author}")
-    return proposal
+    while True:
+        proposal = get_proposal(proposal_id, actor=actor)
+        with lock_pages(proposal.changes.values_list("page_key", flat=True), actor) as pages:
+            changes = changes_by_page(proposal)
+            # Otherwise a page was renamed while this waited for its lock.
+            if changes.keys() == pages.keys():
+                _decide(proposal, Proposal.Status.ACCEPTED, actor)
+                for key, page in pages.items():
+                    _apply(proposal, changes[key], page)
+                return proposal
+
+
+def _apply(proposal: Proposal, changes: list[Change], page: LockedPage) -> None:
+    now = page.excerpt(changes).entries
+    if locked := [name for name in entry_keys(changes) if (entry := now.get(name)) and entry.locked]:
+        raise Conflict(f"{quoted(sorted(locked))} on {page.row.key!r} is locked. Unlock it to accept this proposal.")
+    page.write(changes, "accept", f"proposal {proposal.pk}, from {proposal.author}")
+    # The page that they were meant for may be gone, and this one new.
+    proposal.changes.filter(page_key=page.row.key).exclude(page_uid=page.uid).update(page_uid=page.uid)
 
 
 @transaction.atomic

@@ -13,17 +13,17 @@ from contexts.core.entry import make_entry
 from contexts.core.errors import BadInput, Stale
 from contexts.core.limits import check_json, check_key, check_text, json_text
 from contexts.core.snapshot import Snapshot
-from contexts.core.writeback import NOTHING_WRITTEN, PageWrite, Seen, StepChange, write_back
+from contexts.core.writeback import NOTHING_WRITTEN, PageWrite, Renamed, Seen, StepChange, write_back
 from contexts.remote import wire
 from contexts.services.leases import release_lease
 from contexts.services.minibanks import save_minibank
 from contexts.services.pages import delete_page
 from contexts.services.proposals import StoredQueue
 from contexts.services.receipts import digest_of, find_receipt, keep_receipt
+from contexts.services.renames import Pages, lock_with_renamed
 from contexts.storage.writing import LockedPage, lock_pages
 
 T = TypeVar("T")
-Pages = dict[str, LockedPage]
 
 RECEIPT_LASTS = timedelta(hours=1)
 MAX_STEP_BYTES = 10_000
@@ -47,7 +47,8 @@ def write_pages(request: wire.WriteRequest, *, actor: Actor, request_id: str = "
         release_lease(request.holder, actor=actor)
         return wire.WriteAnswer({key: page.row.version for key, page in pages.items()})
 
-    return _once(request, request_id, request.pages, write, wire.WriteAnswer, actor)
+    with lock_pages(request.pages, actor) as pages:
+        return _once(request, request_id, lambda: write(pages), wire.WriteAnswer, actor)
 
 
 def write_back_run(request: wire.WriteBackRequest, *, actor: Actor, request_id: str = "") -> wire.WriteBackAnswer:
@@ -57,13 +58,15 @@ def write_back_run(request: wire.WriteBackRequest, *, actor: Actor, request_id: 
         for index, made in enumerate(given.changes):
             check_text(made.step, f"pages[{key}].changes[{index}].step", MAX_STEP_BYTES)
 
-    def write(pages: Pages) -> wire.WriteBackAnswer:
+    def write(pages: Pages, renamed: dict[str, Renamed]) -> wire.WriteBackAnswer:
         writes = [_page_write(pages[key], given) for key, given in request.pages.items()]
-        results = write_back(pages, writes, StoredQueue(actor), request.on_conflict)
+        results = write_back(pages, writes, StoredQueue(actor), request.on_conflict, renamed)
         release_lease(request.holder, actor=actor)
         return wire.WriteBackAnswer(results)
 
-    return _once(request, request_id, request.pages, write, wire.WriteBackAnswer, actor)
+    read = {key: given.seen.uid if given.seen else "" for key, given in request.pages.items()}
+    with lock_with_renamed(read, actor) as (pages, renamed):
+        return _once(request, request_id, lambda: write(pages, renamed), wire.WriteBackAnswer, actor)
 
 
 def delete_if_present(request: wire.DeleteRequest, *, actor: Actor, request_id: str = "") -> wire.DeleteAnswer:
@@ -72,21 +75,19 @@ def delete_if_present(request: wire.DeleteRequest, *, actor: Actor, request_id: 
             delete_page(request.page, actor=actor)
         return wire.DeleteAnswer(present)
 
-    return _once(request, request_id, [request.page], delete, wire.DeleteAnswer, actor)
+    with lock_pages([request.page], actor) as pages:
+        return _once(request, request_id, lambda: delete(pages), wire.DeleteAnswer, actor)
 
 
-def _once(
-    request: object, request_id: str, keys: Iterable[str], write: Callable[[Pages], T], kind: type[T], actor: Actor
-) -> T:
+def _once(request: object, request_id: str, write: Callable[[], T], kind: type[T], actor: Actor) -> T:
+    """Call it with the pages locked, so that a repeat which overtakes the first attempt has waited for it."""
     digest = digest_of(actor, request_id, request) if request_id else ""
-    # A repeat that overtakes the first attempt waits here for it.
-    with lock_pages(keys, actor) as pages:
-        if digest and (receipt := find_receipt(digest)):
-            return msgspec.json.decode(receipt, type=kind)
-        answer = write(pages)
-        if digest:
-            keep_receipt(digest, RECEIPT_LASTS, json_text(answer))
-        return answer
+    if digest and (receipt := find_receipt(digest)):
+        return msgspec.json.decode(receipt, type=kind)
+    answer = write()
+    if digest:
+        keep_receipt(digest, RECEIPT_LASTS, json_text(answer))
+    return answer
 
 
 def _check_version(page: LockedPage, expected: wire.PageVersion | None) -> None:

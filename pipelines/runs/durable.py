@@ -14,25 +14,25 @@ from django.db import connection, connections
 
 from contexts.core.limits import check_json, json_text, make_storable
 from contexts.core.snapshot import Snapshot
-from contexts.core.writeback import OnConflict, PageWrite, Seen, WriteResult, write_back
+from contexts.core.writeback import OnConflict, PageWrite, Seen, WriteResult, uids_read, write_back
 from contexts.services.minibanks import get_minibank
 from contexts.services.proposals import StoredQueue
+from contexts.services.renames import lock_with_renamed
 from contexts.storage.connection import query, release_connection
 from contexts.storage.reading import read_pages
-from contexts.storage.writing import lock_pages
 from pipelines.conf import lease_seconds
 from pipelines.engine import Result
 from pipelines.engine.errors import Interrupted, PipelineError
 from pipelines.engine.host import Host
 from pipelines.engine.model import Model
 from pipelines.engine.records import Outcome, StepRecord
-from pipelines.models import ModelSlot, Run, RunPage
+from pipelines.models import ModelSlot, Run
 from pipelines.providers.secrets import scrub
 from pipelines.runs.checkpoints import CHECKPOINT, Checkpoint, begin_checkpoint
 from pipelines.runs.ending import end_run
 from pipelines.runs.new_pages import NewPages
 from pipelines.runs.progress import Progress
-from pipelines.runs.purging import erase_if_purged
+from pipelines.runs.purging import erase_if_purged, keys_used
 from pipelines.runs.transactions import is_outage, leased_transaction
 from pipelines.schedules.marks import mark_done
 
@@ -259,11 +259,11 @@ class DurableHost(Host):
         return self.patiently(lambda: self._write_and_succeed(result, writes, on_conflict))
 
     def _write_and_succeed(self, result: Result, writes: list[PageWrite], on_conflict: OnConflict) -> list[WriteResult]:
-        with leased_transaction(), lock_pages([write.page for write in writes], self.actor, savepoint=False) as pages:
-            writes = [self.new_pages.clone_for(write, pages[write.page]) for write in writes]
+        locking = lock_with_renamed(uids_read(writes), self.actor, since=self.row.created_at, begin=leased_transaction)
+        with locking as (pages, renamed):
+            writes = [w if w.page in renamed else self.new_pages.clone_for(w, pages[w.page]) for w in writes]
             missing = [page for page in pages.values() if not page.uid]
-            queue = StoredQueue(self.actor, RunPage.objects.filter(run=self.row.pk).values_list("key", flat=True))
-            written = write_back(pages, writes, queue, on_conflict)
+            written = write_back(pages, writes, StoredQueue(self.actor, keys_used(self.row)), on_conflict, renamed)
             self.new_pages.configure(missing)
             if self.row.for_page is not None:
                 mark_done(self.row)

@@ -1,14 +1,14 @@
 """Erasing the runs that touched a page which is being purged."""
 
 import uuid
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from django.db import models, transaction
 from django.db.models import Q
 from django.db.models.expressions import RawSQL
 
-from contexts.models import Page
+from contexts.models import FormerKey, Page
 from contexts.services.purging import Trail, remove_proposals
 from contexts.storage.connection import query
 from pipelines.models import Firing, Run, RunPage
@@ -47,6 +47,16 @@ def erase_runs_of_page(trail: Trail, **signal: Any) -> bool:
         erase_runs(runs)
         runs = set(RunPage.objects.filter(used).values_list("run_id", flat=True))
     return found
+
+
+def keys_used(run: Run) -> Iterator[str]:
+    """The keys whose purge must remove what a run proposes: those it used, and those that its pages have now."""
+    used = dict(run.pages.values_list("key", "uid"))
+    yield from used
+    renames = FormerKey.objects.filter(key__in=used).values_list("key", "until", "page__uid", "page__key")
+    for old_key, until, uid, key in renames:
+        if used[old_key] == str(uid) or (not used[old_key] and run.created_at <= until):
+            yield key
 
 
 def erase_if_purged(run_id: uuid.UUID, read: Mapping[str, str]) -> bool:

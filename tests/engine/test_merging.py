@@ -225,7 +225,7 @@ def test_appends_never_conflict_but_a_deleted_page_does():
 
     overtaken(appender, lambda: put("a", x="theirs")).execute()
     assert values("a") == {"x": "theirs mine"}
-    with pytest.raises(WriteConflict, match="was deleted or renamed"):
+    with pytest.raises(WriteConflict, match="was deleted after"):
         overtaken(appender, lambda: delete_page("a", actor=PYTHON)).execute()
 
 

@@ -106,13 +106,14 @@ def test_a_page_under_any_key_comes_back_whole(remote):
     window = ContextWindow(settings=PageSettings(whole_words=True))
     window.add_lore_book_entry(" a/b ", "línea\r\n灯", -(2**63), ["x"], ["y"], ["z"], extras={"n": [1.5, None]})
     window.add_turn("system", "Be brief.").context_elements = ["same", "same"]
-    for key in KEYS:
+    keys = [*KEYS, "keys"]
+    for key in keys:
         ContextBank.emplace(key, window)
         assert ContextBank.get_context_from_bank(key).to_json() == window.to_json()
         assert ContextBank.get_storage_mode(key) is StorageMode.REMOTE
-    assert set(KEYS) <= set(ContextBank.get_page_keys())
-    assert all(map(ContextBank.delete, KEYS))
-    assert not any(ContextBank.exists(key) or ContextBank.delete(key) or values(key) for key in KEYS)
+    assert set(keys) <= set(ContextBank.get_page_keys())
+    assert all(map(ContextBank.delete, keys))
+    assert not any(ContextBank.exists(key) or ContextBank.delete(key) or values(key) for key in keys)
 
 
 def test_only_changes_travel(stack, proxy, key):
@@ -265,6 +266,21 @@ def test_a_conflict_writes_to_no_page_here_or_there(stack, remote, key):
     saving(pages, act).execute("Go.")
     assert [*map(values, pages)] == [{"a": "run"}] * 3
     assert stack.api("GET", "pages/scratch/").status == 404
+
+
+@pytest.mark.parametrize("mode", ["merge", "replace"])
+def test_changes_to_a_page_renamed_meanwhile_are_held_for_it(stack, remote, key, mode):
+    ContextBank.emplace(key, window_with(a="1"))
+    pipeline = saving(
+        [key],
+        lambda page: page.save_lore("b", value="2"),
+        mode=mode,
+        meanwhile=lambda: stack.api("PATCH", f"pages/{key}/", {"key": f"{key}-new"}),
+    )
+    (write,) = pipeline.use_global_context([key], mode=mode, on_conflict="propose").execute("Go.").writes
+    assert (write.page, write.status) == (f"{key}-new", "held")
+    assert stack.api("POST", f"proposals/{write.proposal}/accept/").status == 200
+    assert (values(f"{key}-new"), ContextBank.exists(key)) == ({"a": "1", "b": "2"}, False)
 
 
 def test_write_back_can_replace_a_page(stack, remote, key):
