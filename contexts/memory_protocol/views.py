@@ -18,6 +18,8 @@ from contexts.services.pages import delete_page
 # The answer to a POST is all that is stored.
 STORE = replace(WRITE, also="read")
 STATE = "/state"
+# `GET bank/keys` and `GET todo/keys` are the lists, so nothing with this key can be read.
+LIST = "keys"
 
 _ERROR_TYPES = {401: "auth", 403: "auth", 409: "conflict", 429: "server"}
 _LOOKUPS = {"query": queries.query, "simulate": queries.simulate}
@@ -57,17 +59,19 @@ class BankView(ProtocolView):
     @Operation(READ, Any, query=queries.Parameters)
     def get(self, key: str, query: queries.Parameters) -> Any:
         database = Database(self.actor)
-        if key == "keys":
-            return sorted(database.keys(""))
+        if key == LIST:
+            return _readable(database.keys(""))
         page, _, last = key.rpartition("/")
         # A look-up always has parameters. Without any, `a/query` may be the key of a page.
         if page and last in _LOOKUPS and (self.request.query_params or key not in database.keys(key)):
             return _LOOKUPS[last](pages.selectable_entries(page, actor=self.actor), query)
+        if self.request.query_params:
+            raise BadInput("A page takes no parameters. If its key holds a ?, write that as %3F.")
         return pages.read_window(key, actor=self.actor)
 
     @Operation(STORE, Any)
     def post(self, key: str) -> Any:
-        return pages.post_window(check_key(key), *self.versioned_body(), actor=self.actor)
+        return pages.post_window(_writable(key), *self.versioned_body(), actor=self.actor)
 
     @Operation(DELETE)
     def delete(self, key: str) -> None:
@@ -77,11 +81,11 @@ class BankView(ProtocolView):
 class TodoView(ProtocolView):
     @Operation(READ, Any)
     def get(self, key: str) -> Any:
-        return todos.todo_keys(actor=self.actor) if key == "keys" else todos.read_todo(key, actor=self.actor)
+        return _readable(todos.todo_keys(actor=self.actor)) if key == LIST else todos.read_todo(key, actor=self.actor)
 
     @Operation(STORE, Any)
     def post(self, key: str) -> Any:
-        return todos.post_todo(check_key(key), *self.versioned_body(), actor=self.actor)
+        return todos.post_todo(_writable(key), *self.versioned_body(), actor=self.actor)
 
     @Operation(DELETE)
     def delete(self, key: str) -> None:
@@ -97,7 +101,7 @@ class NewLockView(ProtocolView):
 class LockView(ProtocolView):
     @Operation(READ, Any)
     def get(self, key: str) -> Any:
-        if key == "keys":
+        if key == LIST:
             return locks.lock_names(actor=self.actor)
         name = _before_state(key)
         if name.startswith("page/"):
@@ -122,7 +126,23 @@ class LockView(ProtocolView):
 class UnknownRoute(ProtocolView):
     def http_method_not_allowed(self, request: Any, *args: Any, **kwargs: Any) -> Any:
         del self.headers["Allow"]
-        return self.error_response(404, Failure("no_route", f"There is no route {request.path!r}.", "", []))
+        message = f"There is no route {request.path!r}."
+        if request.path.endswith("/"):
+            message += " Clients and proxies drop a key that is . or .. from an address; such a page needs another key."
+        return self.error_response(404, Failure("no_route", message, "", []))
+
+
+def _readable(keys: list[str]) -> list[str]:
+    return sorted(key for key in keys if key != LIST)
+
+
+def _writable(key: str) -> str:
+    """A client that asked for this key was sent the list, so what it posts would replace a page that it never saw."""
+    if key == LIST:
+        raise BadInput(
+            f"cannot be {LIST!r}, whose address in this protocol is the list of keys. Use another.", field="key"
+        )
+    return check_key(key)
 
 
 def _before_state(path: str) -> str:

@@ -1,7 +1,7 @@
 """TPipe's remote memory protocol, as its client speaks it."""
 
 import json
-from urllib.parse import quote, urlencode
+from urllib.parse import quote, urlencode, urljoin
 
 import pytest
 
@@ -289,3 +289,27 @@ def test_a_body_of_millions_of_empty_objects_is_refused_unparsed(client):
 
     assert (status, answer["errorType"]) == (400, "badRequest")
     assert "more objects" in answer["message"]
+
+
+@pytest.mark.parametrize("kind", ["bank", "todo"])
+def test_the_key_whose_address_is_the_list_is_neither_offered_nor_overwritten(client, kind):
+    store_page("keys", {"door": "Brass."})
+    status, error = client.call("POST", f"{kind}/keys", window())
+    assert (status, error["errorType"], "list of keys" in error["message"]) == (400, "badRequest", True)
+    assert (client.get(f"{kind}/keys"), values("keys")) == ([], {"door": "Brass."})
+
+
+@pytest.mark.parametrize("key", [".", ".."])
+@pytest.mark.parametrize("method", ["GET", "POST", "DELETE"])
+def test_a_key_of_dots_that_a_proxy_dropped_is_an_error_and_never_an_empty_page(client, key, method):
+    store_page(key, {"door": "Brass."})
+    assert list(client.get(f"bank/{key}")["loreBookKeys"]) == ["door"]
+    status, error = client.call(method, urljoin("/bank/", key).removeprefix("/"), window())
+    assert (status, error["errorType"], "a key that is . or .." in error["message"]) == (404, "badRequest", True)
+
+
+@pytest.mark.parametrize("method", ["GET", "POST", "DELETE"])
+def test_a_key_cut_at_a_question_mark_does_not_reach_the_shorter_one(client, method):
+    store_page("who", {"door": "Brass."})
+    assert client.client.generic(method, "/context/bank/who?me", json.dumps(window())).status_code == 400
+    assert values("who") == {"door": "Brass."}
