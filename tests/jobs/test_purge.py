@@ -1,5 +1,7 @@
+import os
 import shutil
 import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -207,6 +209,35 @@ def test_another_process_drops_its_copy_at_its_next_read_heartbeat_or_look(monke
     with CaptureQueriesContext(connection) as statements:
         hear()
     assert len(statements) == 1
+
+
+IDLE_WEB_PROCESS = """
+import time, django
+django.setup()
+from contexts.storage import purged
+purged.WATCH_SECONDS = 0.05
+import tpipe_site.wsgi
+from contexts.bank import ContextBank
+from contexts.storage.cache import page_cache
+
+ContextBank.snapshots(["customer:zelda", "world"])
+print(*sorted(page_cache().keys()), flush=True)
+give_up = time.monotonic() + 30
+while len(page_cache().keys()) == 2 and time.monotonic() < give_up:
+    time.sleep(0.01)
+print(*page_cache().keys())
+"""
+
+
+def test_an_idle_web_process_drops_its_copy_by_itself_even_after_losing_its_connections(database_url):
+    for key in ("customer:zelda", "world"):
+        store_page(key, {"pet": "Quokka"})
+    env = os.environ | {"DATABASE_URL": database_url, "PGAPPNAME": "idle-web"}
+    with subprocess.Popen([sys.executable, "-c", IDLE_WEB_PROCESS], env=env, stdout=subprocess.PIPE, text=True) as web:
+        assert web.stdout.readline() == "customer:zelda world\n"
+        assert query("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'idle-web'")
+        purge_page("customer:zelda", actor=PYTHON)
+        assert web.stdout.readline() == "world\n"
 
 
 def test_the_statements_do_not_grow_with_the_page_or_its_runs():
