@@ -35,7 +35,7 @@ class Draft:
     """A snapshot being changed.
 
     With `history`, `done` and `undo` gather each change that had an effect and the change that reverses it.
-    Changes replayed from storage are `trusted`: they were checked when made, under the limits of the day.
+    `trusted` changes are not checked again. Those replayed from storage were, under the limits of their day.
     """
 
     def __init__(self, base: Snapshot, *, history: bool = False, trusted: bool = False) -> None:

@@ -17,7 +17,7 @@ class BadInput(ContextError, ValueError):
 
     def within(self, parent: str) -> "BadInput":
         """The same error, seen from the request that holds the faulty part under `parent`."""
-        joint = "." if parent and self.field and not self.field.startswith("[") else ""
+        joint = {"": "", "[": "", "(": " "}.get(self.field[:1], ".") if parent else ""
         return BadInput(self.message, field=f"{parent}{joint}{self.field}")
 
 

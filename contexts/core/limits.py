@@ -31,6 +31,8 @@ class Limits:
 # Django's TPIPE_LIMITS setting overrides these at start-up.
 LIMITS = Limits()
 
+_CONTAINERS = (dict, list, tuple)
+_ALWAYS_STORABLE = frozenset([bool, int, type(None)])
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _FAULT = re.compile(r"(?P<cause>.*?)(?: - at (?:`key` in )?`\$\.?(?P<path>.*)`)?", re.DOTALL)
 _NAMED_FIELD = re.compile(r"Object (?:contains (?P<unknown>unknown)|missing required) field `(?P<name>.*)`", re.DOTALL)
@@ -75,25 +77,40 @@ def too_many_entries(field: str = "entries") -> BadInput:
 
 def check_json(value: T, field: str) -> T:
     """Refuse anything but storable JSON data of bounded depth."""
-    pending: list[tuple[Any, str, int]] = [(value, field, 1)]
-    while pending:
-        item, path, depth = pending.pop()
-        if isinstance(item, str):
-            check_text(item, path, LIMITS.upload_bytes)
-        elif isinstance(item, dict | list | tuple) and depth > LIMITS.json_depth:
-            raise BadInput(f"is nested more than {LIMITS.json_depth} levels deep.", field=field)
-        elif isinstance(item, dict):
-            for name, child in item.items():
-                # An imported entry has dozens of plain fields, which need no path built for them.
-                if type(name) is not str or not name.isidentifier():
-                    check_text(name, f"{path} (a field's name)".lstrip())
-                if child is not None and not isinstance(child, int):
-                    pending.append((child, f"{path}.{name}" if path else name, depth + 1))
-        elif isinstance(item, list | tuple):
-            pending.extend((child, f"{path}[{index}]", depth + 1) for index, child in enumerate(item))
-        elif not (item is None or isinstance(item, int) or (isinstance(item, float) and item - item == 0)):
-            raise BadInput(f"must be JSON data, not {item!r:.40}.", field=path)
+    try:
+        _check_data(value, LIMITS.json_depth)
+    except BadInput as error:
+        raise error.within(field) from None
+    except RecursionError:
+        raise BadInput(f"is nested more than {LIMITS.json_depth} levels deep.", field=field) from None
     return value
+
+
+def _check_data(item: object, levels_left: int) -> None:
+    """An imported entry has dozens of fields, so a path is built only on the way out of a fault."""
+    if isinstance(item, str):
+        check_text(item, "", LIMITS.upload_bytes)
+    elif isinstance(item, _CONTAINERS):
+        if not levels_left:
+            raise RecursionError
+        if isinstance(item, dict):
+            _check_names(item)
+        for place, child in item.items() if isinstance(item, dict) else enumerate(item):
+            if type(child) not in _ALWAYS_STORABLE:
+                try:
+                    _check_data(child, levels_left - 1)
+                except BadInput as error:
+                    raise error.within(place if isinstance(place, str) else f"[{place}]") from None
+    elif not (item is None or isinstance(item, int) or (isinstance(item, float) and item - item == 0)):
+        raise BadInput(f"must be JSON data, not {item!r:.40}.")
+
+
+def _check_names(names: Collection[Any]) -> None:
+    try:
+        check_text("".join(names), "")
+    except (TypeError, BadInput):
+        for name in names:
+            check_text(name, "(a field's name)")
 
 
 def convert(data: object, kind: type[T], *, strict: bool = True) -> T:

@@ -57,7 +57,7 @@ class Book:
         title: Callable[[T], object],
         numbers: Iterable[int] | None = None,
     ) -> None:
-        """Read each item, noting the faulty ones. `read` gives None for one that holds no lore."""
+        """Read each item, noting the faulty ones. `read` checks its entry, or gives None if the item holds no lore."""
         check_entry_count(len(items))
         seen: dict[str, tuple[int, LoreEntry]] = {}
         for done, (number, item) in enumerate(zip(numbers or range(1, len(items) + 1), items, strict=True)):

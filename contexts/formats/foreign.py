@@ -9,7 +9,7 @@ from contexts.core.errors import BadInput
 from contexts.core.limits import LIMITS
 from contexts.core.triggers import compile_pattern, looks_like_pattern
 from contexts.formats.book import Book, shorten
-from contexts.formats.records import COUNTS, WEIGHTS, Record
+from contexts.formats.records import COUNTS, WEIGHTS, Record, checked
 
 # What another tool's book decides about an entry. Links, folders made here, locks and pins stay the curator's.
 FIELDS = (
@@ -143,7 +143,7 @@ def make(book: Book, fields: Fields, kept: Fields, decorators: Collection[str] =
         fields["folder"] = shorten(fields["folder"], LIMITS.key_characters)
     if "probability" in fields:
         fields["probability"] = float(fields["probability"])
-    return LoreEntry(key, match_key=False, extras={"source": source, "fields": kept}, **fields)
+    return checked(LoreEntry(key, match_key=False, extras={"source": source, "fields": kept}, **fields))
 
 
 def _usable_keys(book: Book, entry: str, keys: Collection[str]) -> tuple[str, ...]:

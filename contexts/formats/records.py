@@ -3,12 +3,13 @@
 import functools
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
+from contexts.core.entry import LoreEntry, check_entry
 from contexts.core.errors import BadInput
-from contexts.core.limits import LIMITS, check_json, check_text
+from contexts.core.limits import LIMITS, check_text
 from contexts.formats.book import shorten
 
 WEIGHTS = (-(2**63), 2**63 - 1)
@@ -49,6 +50,18 @@ def split_keys(text: str, separators: str = ",") -> list[str]:
     return [key.strip() for key in re.findall(rf"[ \t]*+{pattern}|[^{separators}]+", text) if key.strip()]
 
 
+def _filled(data: dict[str, Any]) -> dict[str, tuple[str, Any]]:
+    """Each field that has a value, by its plain name. Of two spellings the later counts."""
+    return {plain_name(field[0]): field for field in data.items() if field[1] is not None and field[1] != ""}
+
+
+def _first(fields: dict[str, tuple[str, Any]], names: tuple[str, ...]) -> tuple[str, Any]:
+    for name in names:
+        if found := fields.get(plain_name(name)):
+            return found
+    return names[0], None
+
+
 class Record:
     """An object's fields by any spelling, at its top or in `extensions`. Null and blank count as absent.
 
@@ -59,29 +72,31 @@ class Record:
         if not isinstance(data, dict):
             raise BadInput(mismatch("an object", data))
         self.data: dict[str, Any] = data
-        self._top = {plain_name(name): name for name in data}
         nested = data.get("extensions")
         self._extensions: dict[str, Any] = nested if isinstance(nested, dict) else {}
-        self._nested = {plain_name(name): name for name in self._extensions}
+        self._top = self._anywhere = _filled(data)
+        if self._extensions:
+            inner = _filled(self._extensions)
+            self._anywhere = self._top | {plain: (f"extensions.{name}", one) for plain, (name, one) in inner.items()}
         self._asked: set[str] = set()
 
-    def find(self, *names: str, nested: bool = False) -> tuple[str, Any]:
-        """The first of these that has a value: its spelling, and the value. With `nested`, `extensions` comes first."""
-        for name in map(plain_name, names):
-            if nested and name in self._nested and (value := self._extensions[self._nested[name]]) not in (None, ""):
-                return f"extensions.{self._nested[name]}", value
-            if name in self._top and (value := self.data[self._top[name]]) not in (None, ""):
-                return self._top[name], value
-        return names[0], None
+    def find(self, *names: str) -> tuple[str, Any]:
+        """The first of these that has a value at the top: its spelling, and the value."""
+        return _first(self._top, names)
 
     def peek(self, *names: str) -> Any:
-        return self.find(*names, nested=True)[1]
+        """Here `extensions` comes first."""
+        return _first(self._anywhere, names)[1]
 
     def _take(self, names: tuple[str, ...]) -> tuple[str, Any]:
-        field, value = self.find(*names, nested=plain_name(names[0]) in _EXTENDED)
+        found = _first(self._anywhere if self._extensions and plain_name(names[0]) in _EXTENDED else self._top, names)
         # Once one spelling has answered, the others' values are still the file's own to keep.
-        self._asked.add(plain_name(field.removeprefix("extensions.")))
-        return field, value
+        self._asked.add(found[0])
+        return found
+
+    def having(self, plain_names: Collection[str]) -> list[tuple[str, Any]]:
+        """Those of many fields that have a value, as `peek` would find it."""
+        return [(name, self._anywhere[name][1]) for name in plain_names if name in self._anywhere]
 
     def text(self, *names: str) -> str:
         field, value = self._take(names)
@@ -142,17 +157,20 @@ class Record:
         return keys
 
     def rest(self) -> dict[str, Any]:
-        rest = {name: value for name, value in self.data.items() if plain_name(name) not in self._asked}
+        asked = {plain_name(field.removeprefix("extensions.")) for field in self._asked}
+        rest = {name: value for name, value in self.data.items() if plain_name(name) not in asked}
         if self._extensions:
-            used = self._asked & _EXTENDED
+            used = asked & _EXTENDED
             rest["extensions"] = {name: one for name, one in self._extensions.items() if plain_name(name) not in used}
-        return storable(rest)
+        return rest
 
 
-def storable(fields: dict[str, Any]) -> dict[str, Any]:
-    """Fields about to be kept in `extras`, checked where they will stand so that their depth counts in full."""
-    check_json({"": fields}, "")
-    return fields
+def checked(entry: LoreEntry) -> LoreEntry:
+    """A fault in a field that is only kept in `extras` is named as the file names it."""
+    try:
+        return check_entry(entry)
+    except BadInput as error:
+        raise BadInput(error.message, field=re.sub(r"^extras(\.\w+[. ]?)?", "", error.field)) from None
 
 
 def listed(entries: object, field: str) -> list[Any]:

@@ -5,7 +5,7 @@ from typing import Any
 from contexts.core.entry import LoreEntry
 from contexts.formats import foreign
 from contexts.formats.book import Book
-from contexts.formats.records import COUNTS, WEIGHTS, Record, listed, storable
+from contexts.formats.records import COUNTS, WEIGHTS, Record, listed, plain_name
 
 DEFAULTS = {"whole_words": True, "case_sensitive": False, "recursive": True, "scan_depth": 2}
 LOGICS = ("and_any", "not_all", "not_any", "and_all")
@@ -40,6 +40,7 @@ _UNREPRODUCED = {
         "Only messages and fired entries are scanned, not the persona or the card.",
     ),
 }
+_BEHAVIOURS = {plain_name(switch): name for name, (switches, _) in _UNREPRODUCED.items() for switch in switches}
 
 
 def read_world_info(data: dict[str, Any], book: Book) -> None:
@@ -112,7 +113,8 @@ def read_entry(record: Record, book: Book) -> LoreEntry | None:
     }
     if world_info:
         # All but the text, so that an export gives back nulls, blanks and spellings as they came.
-        kept = storable({name: value for name, value in record.data.items() if name != "content"})
+        kept = record.data.copy()
+        kept.pop("content", None)
     else:
         kept = record.rest()
         kept.pop("keysecondary", None)
@@ -132,9 +134,10 @@ def _delay(record: Record) -> int:
 
 
 def _note_differences(record: Record, entry: LoreEntry, book: Book) -> None:
-    for name, (switches, detail) in _UNREPRODUCED.items():
-        if any(record.peek(switch) not in _OFF for switch in switches):
-            book.differs(name, detail, entry.key)
+    for name in {
+        _BEHAVIOURS[switch]: None for switch, value in record.having(_BEHAVIOURS) if value and value not in _OFF
+    }:
+        book.differs(name, _UNREPRODUCED[name][1], entry.key)
     if record.peek("position") not in (*_OFF, "before_char"):
         book.differs("Placement", "Position, depth and role are not used: lore is sent as one block.", entry.key)
     if isinstance(only := record.peek("characterFilter"), dict) and (only.get("names") or only.get("tags")):

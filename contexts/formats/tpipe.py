@@ -2,14 +2,14 @@
 
 from typing import Any, get_args
 
-from contexts.core.entry import LoreEntry, Role, Turn, check_entry, new_id
+from contexts.core.entry import LoreEntry, Role, Turn, new_id
 from contexts.core.errors import BadInput
-from contexts.core.limits import check_key
+from contexts.core.limits import check_json, check_key
 from contexts.core.snapshot import Snapshot
 from contexts.formats.book import Book, pretty_json
 from contexts.formats.identity import kept_in
 from contexts.formats.native import read_element
-from contexts.formats.records import WEIGHTS, Record, mismatch, storable
+from contexts.formats.records import WEIGHTS, Record, checked, mismatch
 
 PARTS = ("loreBookKeys", "contextElements", "converseHistory")
 # TPipe has no switch for an entry, and ignores a field that it does not know.
@@ -50,7 +50,7 @@ def _read_entry(key: str, item: object, enabled: bool) -> LoreEntry:
     lists: dict[str, Any] = {ours: tuple(record.keys(theirs, trim=False)) for ours, theirs in _LISTS.items()}
     value, weight = record.text("value"), record.integer("weight", within=WEIGHTS, default=0)
     extras = {"tpipe": rest} if (rest := record.rest()) else None
-    return check_entry(LoreEntry(key, value, weight, enabled=enabled, source_id=key, extras=extras, **lists))
+    return checked(LoreEntry(key, value, weight, enabled=enabled, source_id=key, extras=extras, **lists))
 
 
 def _read_turn(record: Record, kept: dict[str, Any], book: Book) -> Turn:
@@ -60,7 +60,7 @@ def _read_turn(record: Record, kept: dict[str, Any], book: Book) -> Turn:
     content = content if isinstance(content, dict) else {"text": content}
     turn = Turn(role, Record(content).text("text"), check_key(record.text("uuid") or new_id(), "uuid"))  # type: ignore[arg-type]
     if rest := {name: one for name, one in content.items() if name != "text" and _BARE_CONTENT.get(name, ...) != one}:
-        kept[f"turn {turn.id}"] = storable(rest)
+        kept[f"turn {turn.id}"] = check_json(rest, "")
         detail = "A turn's attachments and nested context are kept for export, but only its text reaches a model."
         book.differs("Attachments", detail, turn.content)
     return turn

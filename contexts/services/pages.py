@@ -90,6 +90,7 @@ def _set_fields(page: LockedPage, fields: Mapping[str, Any]) -> list[Change]:
     return [Configure(settings), *changes]
 
 
+@collector_paused()
 def create_page(
     key: str, fields: Mapping[str, Any] | None = None, entries: Sequence[Mapping[str, Any]] = (), *, actor: Actor
 ) -> Page:
@@ -97,7 +98,7 @@ def create_page(
     changes = entry_changes(entries, distinct=True)
     with lock_page(check_key(key), actor, must_exist=False) as page:
         check_absent(page)
-        page.write([*_set_fields(page, {"recall": "triggered", **(fields or {})}), *changes], "create")
+        page.write([*_set_fields(page, {"recall": "triggered", **(fields or {})}), *changes], "create", checked=True)
     return page.row
 
 
@@ -155,6 +156,7 @@ def change_page(
     return page.row
 
 
+@collector_paused()
 def merge_into_page(
     key: str,
     entries: Sequence[Mapping[str, Any]] = (),

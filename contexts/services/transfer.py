@@ -79,7 +79,8 @@ def import_page(
             progress("saving", 0, len(book.entries))
         if report.created and book.storage_mode:
             page.row.storage_mode = book.storage_mode
-        page.write(plan.changes, "import", f"{report.format_name}: {report.added:,} added, {report.updated:,} updated")
+        note = f"{report.format_name}: {report.added:,} added, {report.updated:,} updated"
+        page.write(plan.changes, "import", note, checked=True)
     if progress:
         progress("saving", len(book.entries), len(book.entries))
     report.written, report.version = True, page.row.version

@@ -1,12 +1,13 @@
 """Borrowing Django's database connection for no longer than it is needed, and running hand-written SQL on it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, Generic, TypeVar
 
 import msgspec
 import psycopg
 from django.db import DEFAULT_DB_ALIAS, connection, connections, models
+from psycopg.types.json import set_json_dumps
 
 M = TypeVar("M", bound=models.Model)
 
@@ -52,6 +53,16 @@ def bulk_query(sql: str, parameters: Mapping[str, Any]) -> list[tuple[Any, ...]]
     finally:
         with suppress(psycopg.OperationalError):
             libpq.nonblocking = 1
+
+
+def copy_rows(table: str, columns: Mapping[str, str], rows: Iterable[Sequence[Any]]) -> None:
+    """`columns` gives each one's SQL type."""
+    with connection.cursor() as wrapper, connection.wrap_database_errors:
+        set_json_dumps(msgspec.json.encode, wrapper.cursor)
+        with wrapper.cursor.copy(f"COPY {table} ({', '.join(columns)}) FROM STDIN (FORMAT binary)") as copy:
+            copy.set_types(list(columns.values()))
+            for row in rows:
+                copy.write_row(row)
 
 
 class Columns(Generic[M]):

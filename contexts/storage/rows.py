@@ -26,7 +26,8 @@ READ = {
 }
 
 
-def to_row(key: str, position: int, item: LoreEntry | Element | Turn, version: int) -> dict[str, Any]:
+def to_row(key: str, slot: tuple[int, LoreEntry | Element | Turn], version: int) -> dict[str, Any]:
+    position, item = slot
     if isinstance(item, Element):
         return {"item_id": key, "position": position, "text": item.text}
     if isinstance(item, Turn):

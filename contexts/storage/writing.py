@@ -5,6 +5,7 @@ import uuid
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from operator import itemgetter
 from typing import Any
 
 import msgspec
@@ -19,9 +20,12 @@ from contexts.core.limits import LIMITS, check_key, json_text, too_many_entries
 from contexts.core.shelf import Origin
 from contexts.core.snapshot import Snapshot
 from contexts.models import Page
-from contexts.storage.connection import Columns, borrowed_connection, bulk_query, query
+from contexts.storage.connection import Columns, borrowed_connection, bulk_query, copy_rows, query
 from contexts.storage.reading import read_page
 from contexts.storage.rows import KEY_COLUMNS, OTHER_COLUMNS, READ, SHELVES, TABLES, to_row, to_snapshot
+
+# From this many new rows on, a statement of their own is quicker.
+BULK_ROWS = 200
 
 # The lock is on the key, so it also covers a page that does not exist yet. Sorted, so writers never deadlock.
 _LOCK = """
@@ -102,17 +106,30 @@ class LockedPage:
         later = self.row.revisions.filter(version__gt=version).values_list("changes_json", flat=True)
         return {key for changes in later for key in entry_keys(decode_changes(changes))}
 
-    def write(self, changes: Iterable[Change], action: str = "edit", note: str = "", *, always: bool = False) -> Draft:
-        """Apply changes. If none has an effect nothing is recorded, unless `always` or the page is new."""
+    def write(
+        self,
+        changes: Iterable[Change],
+        action: str = "edit",
+        note: str = "",
+        *,
+        always: bool = False,
+        checked: bool = False,
+    ) -> Draft:
+        """Apply changes. If none has an effect nothing is recorded, unless `always` or the page is new.
+
+        `checked` promises that every item that they leave on the page has passed its checks.
+        """
         changes = list(changes)
-        draft = Draft(self.excerpt(changes), history=True).apply_all(changes)
+        draft = Draft(self.excerpt(changes), history=True, trusted=checked).apply_all(changes)
         if draft.done or always or not self.row.pk:
             self.save(draft, action, note)
         return draft
 
     def save(self, draft: Draft, action: str, note: str = "") -> None:
         """Store a draft made, with history, from an excerpt of this page."""
-        row = self.row
+        row, added = self.row, draft.entries.held - draft.entries.base.held
+        if added > 0 and row.entry_count + added > LIMITS.entries_per_page:
+            raise too_many_entries()
         if not row.pk:
             row.uid = uuid.uuid4()
             row.save()
@@ -123,12 +140,14 @@ class LockedPage:
             shelf = getattr(draft, name)
             setattr(row, _COUNTS[name], getattr(row, _COUNTS[name]) + shelf.held - shelf.base.held)
             row.next_position = max(row.next_position, shelf.next_position)
-            if put := [to_row(key, slot[0], slot[1], row.version) for key, slot in shelf.edits.items() if slot]:
-                parameters[f"put_{name}"] = json_text(put)
+            put = {key: slot for key, slot in shelf.edits.items() if slot}
+            if shelf.held - shelf.base.held >= BULK_ROWS:
+                new = [key for key in put if not shelf.base.find(key)]
+                _add_rows(name, row.pk, (to_row(key, put.pop(key), row.version) for key in new))
+            if put:
+                parameters[f"put_{name}"] = json_text([to_row(key, slot, row.version) for key, slot in put.items()])
             if dropped := [key for key, slot in shelf.edits.items() if not slot]:
                 parameters[f"drop_{name}"] = json_text(dropped)
-        if row.entry_count > LIMITS.entries_per_page and draft.entries.held > draft.entries.base.held:
-            raise too_many_entries()
         sql = _save_sql(tuple(parameters))
         parameters |= {name: getattr(row, name) for name in (*_COUNTS.values(), "version", "next_position")}
         parameters |= {
@@ -146,6 +165,13 @@ class LockedPage:
             "undo": encode_changes(draft.undo),
         }
         row.updated_at = bulk_query(sql, parameters)[0][0]
+
+
+def _add_rows(shelf: str, page_id: int, rows: Iterable[dict[str, Any]]) -> None:
+    """For many rows that are all new. Postgres stores them while the next are being made."""
+    columns = {KEY_COLUMNS[shelf]: "text", **OTHER_COLUMNS[shelf]}
+    values = itemgetter(*columns)
+    copy_rows(TABLES[shelf], {"page_id": "bigint", **columns}, ((page_id, *values(row)) for row in rows))
 
 
 @functools.cache
