@@ -90,7 +90,8 @@ def test_a_run_that_was_cancelled_calls_no_more_models(short_cut, in_each_call):
 
 
 def test_a_run_costs_two_statements_and_a_commit_for_each_step():
-    run_now("job", "The first also looks its pipeline up.")
+    connection.ensure_connection()
+    run_now("job", "The first also looks its pipeline up, and prepares this connection.")
     Run.objects.all().delete()
     with CaptureQueriesContext(connection) as queries:
         run_now("job", "Hello")

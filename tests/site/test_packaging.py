@@ -62,7 +62,7 @@ def test_every_package_that_the_product_imports_is_listed():
 
     foreign = modules - set(PACKAGES) - sys.stdlib_module_names
     assert "django" in foreign
-    assert {name for name in foreign if listed.isdisjoint(map(canonicalize_name, makers.get(name, ())))} == set()
+    assert {name for name in foreign if listed.isdisjoint(map(canonicalize_name, makers.get(name, [name])))} == set()
 
 
 def test_the_wheel_runs_the_example_outside_the_checkout(stack, ask):
