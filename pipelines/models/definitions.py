@@ -87,7 +87,7 @@ class StoredPipeline(models.Model):
 
 
 class PipelineVersion(models.Model):
-    """Never changed, and kept when its pipeline is deleted, since runs refer to it."""
+    """Its definition never changes. It outlives its pipeline for as long as runs refer to it."""
 
     pipeline = models.ForeignKey(StoredPipeline, models.SET_NULL, null=True, related_name="versions")
     number = models.PositiveIntegerField()
@@ -99,6 +99,7 @@ class PipelineVersion(models.Model):
     webhook_names = ArrayField(models.TextField(), default=list)
     author = models.TextField()
     created_at = models.DateTimeField(db_default=Now())
+    pipeline_deleted_at = models.DateTimeField(null=True)
 
     class Meta:
         constraints = (models.UniqueConstraint(fields=["pipeline", "number"], name="version_number_per_pipeline"),)

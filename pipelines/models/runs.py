@@ -3,6 +3,7 @@ import time
 import uuid
 
 import msgspec
+from django.contrib.postgres.indexes import GinIndex
 from django.db import models
 from django.db.models import Q
 from django.db.models.functions import Now
@@ -128,6 +129,11 @@ class Run(models.Model):
             models.Index(fields=["started_by", "id"], name="run_by_starter"),
             models.Index(fields=["created_at"], name="run_by_age"),
             models.Index(fields=["firing", "status"], condition=Q(firing__isnull=False), name="run_by_firing"),
+            GinIndex(
+                models.Func("called_versions", template="jsonb_path_query_array(%(expressions)s, '$.*')"),
+                condition=~Q(called_versions={}),
+                name="run_by_called_version",
+            ),
         )
 
     def __str__(self) -> str:

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from django.db import transaction
 from django.db.models import ProtectedError, Q
+from django.db.models.functions import Now
 
 from contexts.access import Actor
 from contexts.core.errors import BadInput, Conflict, Forbidden, NotFound, Stale
@@ -102,6 +103,7 @@ def delete_pipeline(name: str, *, actor: Actor) -> None:
     with changing_definitions():
         pipeline = get_pipeline(name, actor=actor)
         _check_uncalled(name, "deleted")
+        pipeline.versions.update(pipeline_deleted_at=Now())
         try:
             pipeline.delete()
         except ProtectedError as error:

@@ -1,6 +1,6 @@
-"""Forgetting old runs, and old page history where that is asked for."""
+"""Forgetting old runs, the versions that only they needed, and old page history where that is asked for."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from django.db.models import Exists, OuterRef, QuerySet
@@ -8,12 +8,24 @@ from django.db.models.functions import Now
 from django.utils import timezone
 
 from contexts.services.history import prune_history
+from contexts.storage.connection import query
 from pipelines.conf import history_retention_days, run_retention_days
-from pipelines.models import Firing, PipelineVersion, Run, Worker
+from pipelines.models import Firing, Run, Worker
 from pipelines.runs.transactions import leased_transaction
 from pipelines.upkeep.expiry import remember_use
 
 BATCH = 1_000
+
+# Each subquery is one probe of an index. As NOT EXISTS, it could become a join that reads every run.
+_PRUNE_VERSIONS = """
+    DELETE FROM pipelines_pipelineversion AS version
+    WHERE pipeline_id IS NULL AND coalesce(pipeline_deleted_at, created_at) < %(before)s::timestamptz
+    AND (SELECT true FROM pipelines_run WHERE version_id = version.id LIMIT 1) IS NULL
+    AND (
+        SELECT true FROM pipelines_run WHERE NOT called_versions = '{}'
+        AND jsonb_path_query_array(called_versions, '$.*') @> to_jsonb(version.id) LIMIT 1
+    ) IS NULL
+"""
 
 
 def prune() -> None:
@@ -25,11 +37,18 @@ def prune() -> None:
         later = Firing.objects.filter(schedule=OuterRef("schedule"), due_at__gt=OuterRef("due_at"))
         runs = Run.objects.filter(firing=OuterRef("pk"))
         _delete(Firing.objects.filter(Exists(later), ~Exists(runs), created_at__lt=before).order_by())
-        trials = PipelineVersion.objects.filter(number=0, created_at__lt=before)
-        trials.filter(runs=None).delete()
+        prune_versions(before)
     if days := history_retention_days():
         prune_history(timezone.now() - timedelta(days=days))
     Worker.objects.filter(alive_until__lt=Now()).delete()
+
+
+@leased_transaction()
+def prune_versions(before: datetime) -> None:
+    """Those of trials and of deleted pipelines. The wait covers a run that was being accepted at the deletion."""
+    # Most runs share a few versions, so Postgres would expect an early match and read the table to find it.
+    query("SET LOCAL enable_seqscan = off")
+    query(_PRUNE_VERSIONS, {"before": before})
 
 
 def _delete(rows: QuerySet[Any]) -> None:
