@@ -9,17 +9,21 @@ from django.utils import timezone
 
 from contexts.models import Page, Proposal
 from pipelines.admin.runs import newest_runs
+from pipelines.conf import run_retention_days
 from pipelines.models import Run, Schedule
 from pipelines.runs import worker_is_alive
 
 ROWS = 6
 MAX_COUNTED = 1_000
+DAYS_SUMMED = 7
 # On a busier site the totals cover a shorter time, and say so.
 MAX_RUNS_SUMMED = 20_000
 
 
 def spending() -> dict[str, Any]:
-    since = timezone.now() - timedelta(days=7)
+    # Runs that have been pruned cannot be summed.
+    days = min(DAYS_SUMMED, run_retention_days() or DAYS_SUMMED)
+    since = timezone.now() - timedelta(days=days)
     times = Run.objects.filter(created_at__gte=since).order_by("-created_at").values_list("created_at", flat=True)
     cut = next(iter(times[MAX_RUNS_SUMMED : MAX_RUNS_SUMMED + 1]), None)
     rows = list(
@@ -34,7 +38,7 @@ def spending() -> dict[str, Any]:
         .order_by("-spent", "-tokens")
     )
     totals = {name: sum(row[name] for row in rows) for name in ("runs", "failed", "tokens", "spent")}
-    return totals | {"cut": cut, "pipelines": rows[:ROWS]}
+    return totals | {"days": f"{days:g}", "cut": cut, "pipelines": rows[:ROWS]}
 
 
 def dashboard(request: HttpRequest, context: dict[str, Any]) -> dict[str, Any]:

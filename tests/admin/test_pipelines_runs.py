@@ -168,6 +168,16 @@ def test_the_home_page_sums_a_week_or_says_that_it_summed_less(admin_client, mon
     assert re.search(r"The latest 2 runs, since .* 3.00Cost", words(admin_client.get("/admin/")))
 
 
+@pytest.mark.parametrize(
+    ("kept", "label"), [(1, "The last day 1.50"), (2.5, "The last 2.5 days 3.00"), (0, "The last 7 days 4.50")]
+)
+def test_the_home_page_claims_no_more_days_than_runs_are_kept(admin_client, settings, kept, label):
+    settings.TPIPE_RUN_RETENTION_DAYS, ask = kept, store_pipeline(ASK)
+    for days in (0, 2, 3):
+        make_runs(1, ask, cost=1.5, created_at=timezone.now() - timedelta(days))
+    assert f"{label}Cost" in words(admin_client.get("/admin/"))
+
+
 def test_the_home_page_shows_only_what_the_user_may_see(client, django_user_model):
     store_page("secret-world")
     make_runs(1, store_pipeline(ASK | {"name": "secret-pipeline"}))
