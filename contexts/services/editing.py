@@ -21,6 +21,12 @@ class Overtaken(Stale):
         self.theirs = theirs
 
 
+def check_not_overtaken(now: Mapping[str, Any], edits: Mapping[str, Any], opened: Mapping[str, Any]) -> None:
+    """Call it under the lock that the edits are then saved under."""
+    if theirs := {name: now[name] for name, typed in edits.items() if now[name] not in (opened.get(name), typed)}:
+        raise Overtaken(theirs)
+
+
 def editable_fields(entry: LoreEntry) -> dict[str, Any]:
     """As JSON would give them back, so that they compare equal after a trip through a form."""
     fields = {"key": entry.key, **entry.fields()}
@@ -32,8 +38,7 @@ def edit_entry(page_key: str, key: str, edits: Mapping[str, Any], opened: Mappin
     """Set the edited fields, unless someone has changed one of those since it held its value in `opened`."""
     with lock_page(page_key, actor):
         now = editable_fields(get_entry(page_key, key, actor=actor).lore)
-        if theirs := {name: now[name] for name, typed in edits.items() if now[name] not in (opened.get(name), typed)}:
-            raise Overtaken(theirs)
+        check_not_overtaken(now, edits, opened)
         return update_entry(page_key, key, edits, actor=actor)
 
 

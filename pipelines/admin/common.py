@@ -9,9 +9,7 @@ from django.db.models import Model, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.urls import reverse, reverse_lazy
-from django.utils.text import capfirst
 
-from contexts.admin.base import show
 from contexts.core.errors import BadInput, NotFound
 from pipelines.definitions.files import dump_yaml, load_yaml
 from pipelines.models import StoredPipeline
@@ -45,18 +43,6 @@ def done(request: HttpRequest, message: str, screen: str, *arguments: object) ->
     """Say what was done, on the screen that comes next."""
     messages.success(request, message)
     return redirect(url_of(screen, *arguments))
-
-
-def saved(request: HttpRequest, row: Model) -> HttpResponse:
-    return done(request, f"Saved the {row._meta.verbose_name} “{row}”.", f"{row._meta.model_name}_change", row.pk)
-
-
-def show_form(request: HttpRequest, kind: type[M], row: M | None, **context: Any) -> HttpResponse:
-    """The screen that adds or changes a row. Its template, and the row in it, go by the kind's verbose name."""
-    noun, name = str(kind._meta.verbose_name), kind._meta.model_name
-    crumbs = [(capfirst(str(kind._meta.verbose_name_plural)), url_of(f"{name}_changelist"))]
-    context |= {noun: row, "may_edit": row is None or request.user.has_perm(f"pipelines.change_{name}")}
-    return show(request, f"admin/pipelines/{noun}.html", str(row or f"New {noun}"), crumbs, **context)
 
 
 class TextField(forms.CharField):

@@ -7,16 +7,11 @@ from typing import Any
 from django import forms
 from django.http import HttpRequest, HttpResponse
 
-from contexts.admin.base import errors_on, posted, show
+from contexts.admin.base import errors_on, show
 from contexts.core.limits import check_json, make_storable
 from contexts.storage.connection import release_connection
-from pipelines.admin.common import (
-    MappingField,
-    done,
-    find,
-    saved,
-    show_form,
-)
+from pipelines.admin.common import MappingField, done, find
+from pipelines.admin.row_form import RowForm
 from pipelines.engine.model import Message, ModelError, ModelRequest
 from pipelines.models import LanguageModel
 from pipelines.providers.secrets import scrub
@@ -32,21 +27,22 @@ SECTIONS = {
 }
 
 
-class ModelForm(forms.ModelForm):
-    options = MappingField(help_text=LanguageModel._meta.get_field("options").help_text)
+class ModelForm(RowForm[LanguageModel]):
+    kind = LanguageModel
+    together = (("provider", "model_id", "base_url", "region", "api_key_env"),)
 
-    class Meta:
-        model = LanguageModel
-        fields = models.MODEL_FIELDS
-
-    def _post_clean(self) -> None:
-        """The service checks and saves, so the instance is left as it is stored."""
+    def store(self, values: dict[str, Any], row: LanguageModel | None) -> LanguageModel:
+        return models.save_model(values, row)
 
     @property
     def sections(self) -> dict[str, list[forms.BoundField]]:
         placed = {name for names in SECTIONS.values() for name in names}
-        sections = SECTIONS | {"Advanced": tuple(name for name in self.fields if name not in placed)}
+        sections = SECTIONS | {"Advanced": tuple(name for name in models.MODEL_FIELDS if name not in placed)}
         return {title: [self[name] for name in names] for title, names in sections.items()}
+
+
+ModelForm.base_fields |= forms.fields_for_model(LanguageModel, models.MODEL_FIELDS)
+ModelForm.base_fields["options"] = MappingField(help_text=LanguageModel._meta.get_field("options").help_text)
 
 
 def try_connection(fields: dict[str, Any]) -> dict[str, Any]:
@@ -73,22 +69,14 @@ def list_models(request: HttpRequest) -> HttpResponse:
 
 
 def edit_model(request: HttpRequest, pk: int | None = None) -> HttpResponse:
-    model = None if pk is None else find(LanguageModel.objects.all(), pk=pk)
-    form, test = ModelForm(posted(request), instance=model), None
-    if form.is_valid():
+    form, test = ModelForm(request, pk), None
+    if "_test" not in request.POST:
+        if saved := form.save():
+            return saved
+    elif form.is_valid():
         with errors_on(form):
-            if "_test" in request.POST:
-                test = try_connection(form.cleaned_data)
-            else:
-                return saved(request, models.save_model(form.cleaned_data, model))
-    return show_form(
-        request,
-        LanguageModel,
-        model,
-        form=form,
-        test=test,
-        users=model and users_of("model", model.name),
-    )
+            test = try_connection(form.typed())
+    return form.show(test=test, users=form.row and users_of("model", form.row.name))
 
 
 def delete_model(request: HttpRequest, pk: int) -> HttpResponse:

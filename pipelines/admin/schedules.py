@@ -9,18 +9,11 @@ from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
-from contexts.admin.base import actor_of, errors_on, posted, show
+from contexts.admin.base import actor_of, show
+from contexts.admin.fields import Text
 from contexts.core.errors import BadInput
-from pipelines.admin.common import (
-    MappingField,
-    TextField,
-    done,
-    find,
-    paged,
-    saved,
-    show_form,
-    url_of,
-)
+from pipelines.admin.common import MappingField, done, find, paged, url_of
+from pipelines.admin.row_form import RowForm
 from pipelines.models import Firing, Schedule, StoredPipeline
 from pipelines.services import schedules
 
@@ -28,26 +21,40 @@ PER_PAGE = 25
 FIRINGS_PER_PAGE = 10
 
 
-class ScheduleForm(forms.Form):
+class ScheduleForm(RowForm[Schedule]):
     """Pausing is not here, so that saving an old form cannot restart a schedule that someone has paused."""
+
+    kind = Schedule
+    together = (("cron", "every_seconds"), ("for_each", "key_prefix", "changed_only"))
 
     name = Schedule._meta.get_field("name").formfield()
     pipeline = forms.ModelChoiceField(StoredPipeline.objects.order_by("name"), to_field_name="name")
     cron = Schedule._meta.get_field("cron").formfield()
     every_seconds = Schedule._meta.get_field("every_seconds").formfield(label="Or every (seconds)")
     timezone = Schedule._meta.get_field("timezone").formfield(widget=forms.TextInput({"list": "time-zones"}))
-    input = TextField()
+    input = Text()
     vars = MappingField(label="Variables", help_text="As YAML, one on each line.")
     for_each = forms.BooleanField(required=False, label="One run for each page", help_text="Each gets vars.page.")
     key_prefix = forms.CharField(required=False, strip=False, label="Whose key starts with")
     changed_only = forms.BooleanField(required=False, label="Only pages that have changed since their last run")
 
-    def save(self, schedule: Schedule | None, request: HttpRequest) -> Schedule:
-        fields = dict(self.cleaned_data)
-        each = {"prefix": fields.pop("key_prefix"), "changed_only": fields.pop("changed_only")}
-        fields |= {"pipeline": fields["pipeline"].name, "for_each": each if fields["for_each"] else None}
+    def clean_pipeline(self) -> str:
+        return str(self.cleaned_data["pipeline"].name)
+
+    def values_of(self, row: Schedule) -> dict[str, Any]:
+        fields, each = schedules.schedule_fields(row), row.for_each or {"prefix": "", "changed_only": False}
+        del fields["paused"]
+        return fields | {
+            "for_each": bool(row.for_each),
+            "key_prefix": each["prefix"],
+            "changed_only": each["changed_only"],
+        }
+
+    def store(self, values: dict[str, Any], row: Schedule | None) -> Schedule:
+        each = {"prefix": values.pop("key_prefix"), "changed_only": values.pop("changed_only")}
+        values["for_each"] = each if values["for_each"] else None
         try:
-            return schedules.save_schedule(fields, schedule, actor=actor_of(request))
+            return schedules.save_schedule(values, row, actor=actor_of(self.request))
         except BadInput as error:
             if error.field.startswith("vars."):
                 raise BadInput(f"“{error.field.removeprefix('vars.')}” {error.message}", field="vars") from None
@@ -66,25 +73,9 @@ def list_schedules(request: HttpRequest) -> HttpResponse:
 
 
 def edit_schedule(request: HttpRequest, pk: int | None = None) -> HttpResponse:
-    schedule = None if pk is None else find(Schedule.objects.select_related("pipeline"), pk=pk)
-    initial: dict[str, Any] = {"pipeline": request.GET.get("pipeline")}
-    if schedule:
-        each = schedule.for_each or {}
-        initial = (
-            schedules.schedule_fields(schedule) | each | {"for_each": bool(each), "key_prefix": each.get("prefix")}
-        )
-    form = ScheduleForm(posted(request), initial=initial)
-    if form.is_valid():
-        with errors_on(form):
-            return saved(request, form.save(schedule, request))
-    return show_form(
-        request,
-        Schedule,
-        schedule,
-        form=form,
-        time_zones=_time_zones(),
-        **(_firings(request, schedule) if schedule else {}),
-    )
+    form = ScheduleForm(request, pk)
+    form.initial.setdefault("pipeline", request.GET.get("pipeline"))
+    return form.save() or form.show(time_zones=_time_zones(), **(_firings(request, form.row) if form.row else {}))
 
 
 def _firings(request: HttpRequest, schedule: Schedule) -> dict[str, Any]:

@@ -1,19 +1,30 @@
 """Webhooks and their deliveries."""
 
 import uuid
+from typing import Any
 
 from django import forms
 from django.http import HttpRequest, HttpResponse
 
-from contexts.admin.base import errors_on, posted, show
+from contexts.admin.base import show
 from contexts.admin.paging import ROWS, url_with
 from contexts.core.limits import convert
-from pipelines.admin.common import done, find, saved, show_form
+from pipelines.admin.common import done, find
+from pipelines.admin.row_form import RowForm
 from pipelines.models import Delivery, Webhook
 from pipelines.services import webhooks
 from pipelines.services.pipelines import users_of
 
-WebhookForm = type("WebhookForm", (forms.Form,), forms.fields_for_model(Webhook, webhooks.WEBHOOK_FIELDS))
+
+class WebhookForm(RowForm[Webhook]):
+    kind = Webhook
+    together = (("address", "secret_env"),)
+
+    def store(self, values: dict[str, Any], row: Webhook | None) -> Webhook:
+        return webhooks.save_webhook(values, row)
+
+
+WebhookForm.base_fields |= forms.fields_for_model(Webhook, webhooks.WEBHOOK_FIELDS)
 
 
 def list_webhooks(request: HttpRequest) -> HttpResponse:
@@ -22,22 +33,17 @@ def list_webhooks(request: HttpRequest) -> HttpResponse:
 
 
 def edit_webhook(request: HttpRequest, pk: int | None = None) -> HttpResponse:
-    webhook = None if pk is None else find(Webhook.objects.all(), pk=pk)
-    form = WebhookForm(posted(request), initial=webhook and forms.model_to_dict(webhook))
-    if form.is_valid():
-        with errors_on(form):
-            return saved(request, webhooks.save_webhook(form.cleaned_data, webhook))
+    form = WebhookForm(request, pk)
+    if saved := form.save():
+        return saved
+    webhook = form.row
     deliveries = webhook.deliveries.defer("body") if webhook else Delivery.objects.none()
     if status := request.GET.get("status"):
         deliveries = deliveries.filter(status=status)
     if below := request.GET.get("below"):
         deliveries = deliveries.filter(pk__lt=convert(below, uuid.UUID))
     found = list(deliveries.order_by("-id")[: ROWS + 1])
-    return show_form(
-        request,
-        Webhook,
-        webhook,
-        form=form,
+    return form.show(
         users=webhook and users_of("webhook", webhook.name),
         statuses=Delivery.Status.choices,
         deliveries=found[:ROWS],
