@@ -10,6 +10,7 @@ from minijinja import Environment, TemplateError
 
 from contexts.core.errors import BadInput
 from contexts.core.limits import check_key
+from pipelines.definitions.bounds import bounded, factor
 from pipelines.definitions.plain import as_data, sealed
 from pipelines.engine.content import Content, as_text, to_json
 
@@ -135,7 +136,7 @@ class _Environments(threading.local):
                 debug=False,
                 finalizer=finalizer,
                 # MiniJinja's own `tojson` escapes for HTML, which would put \u0027 in prompts.
-                filters={"fromjson": lambda text: sealed(Content(text).json), "tojson": to_json},
+                filters={"fromjson": lambda text: sealed(Content(text).json), "tojson": to_json, "factor": factor},
             )
             for finalizer in (_printed, _marked, _printed_in_key, None)
         )
@@ -174,19 +175,25 @@ class Template:
         self.source, self.field = source, field
         self.is_fixed = "{{" not in source and "{%" not in source
         self.names: set[str] = set()
+        self._code = source
         if not self.is_fixed:
             try:
-                Environment().add_template("template", source)
-                self.names = _names_in(source)
+                # `bounded` needs sound syntax. This only parses, whereas compiling would work out constants.
+                _environments.text.undeclared_variables_in_str(source)
+                self._code = bounded(source)
+                Environment().add_template("template", self._code)
+                self.names = _names_in(self._code)
+            except BadInput as error:
+                raise error.within(field) from None
             except TemplateError as error:
                 raise BadInput(f"is not a valid template: {_cause(error)}.", field=field) from None
         self.roots = {name.partition(".")[0] for name in self.names} - _BUILT_IN
         if unknown := sorted(self.roots - VARIABLES.keys()):
             raise BadInput(f"uses {unknown[0]!r}, which is not one of: {', '.join(VARIABLES)}.", field=field)
         self.used_vars = {name.split(".")[1] for name in self.names if name.startswith("vars.")}
-        expression = _ONE_EXPRESSION.fullmatch(source)
+        expression = _ONE_EXPRESSION.fullmatch(self._code)
         self._expression = expression[1] if expression else None
-        self._unserialised = TAG.sub(lambda tag: _TOJSON.sub("|pprint", tag[0]), source)
+        self._unserialised = TAG.sub(lambda tag: _TOJSON.sub("|pprint", tag[0]), self._code)
 
     def __call__(self, content: Content) -> str:
         if self.source in _BARE:
@@ -206,11 +213,11 @@ class Template:
     def _render(self, environment: Environment, content: Content) -> str:
         if self.is_fixed:
             return self.source
-        text = str(self._evaluate(environment.render_str, self.source, content))
+        text = str(self._evaluate(environment.render_str, self._code, content))
         if "null" in text and self._as_minijinja_prints(content).count("undefined") > text.count("undefined"):
             raise BadInput(f"undefined value in {self.source!r:.200}.", field=self.field)
         if "None" in text:
-            return _with_nulls(text, self._evaluate(_environments.marked.render_str, self.source, content))
+            return _with_nulls(text, self._evaluate(_environments.marked.render_str, self._code, content))
         return text
 
     def _as_minijinja_prints(self, content: Content) -> str:

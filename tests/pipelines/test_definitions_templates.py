@@ -101,6 +101,7 @@ def test_text_from_users_models_and_pages_is_never_rendered():
         "json.a",
         "metadata.a | upper",
         "metadata.a == 1",
+        "metadata.a * 2",
         "lore('k', page=metadata.a)",
         "elements(metadata.a)",
         "[1, json.a]",
@@ -151,12 +152,61 @@ def test_no_python_method_can_be_reached(expression):
         "{% set n = namespace(s='x') %}{% for i in range(40) %}{% set n.s = n.s ~ n.s %}{% endfor %}",
         "{% for i in range(9999) %}{{ vars.big }}{% endfor %}",
         "{{ vars.big | replace('x', vars.big) }}",
-        "{{ ([vars.big] * 20) | tojson }}",
+        "{{ range(20) | map(attribute='x', default=vars.big) | tojson }}",
     ],
 )
 def test_huge_loops_and_strings_run_out_of_fuel(source):
     with pytest.raises(BadInput, match=r"fuel|too large"):
         render(source)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "{{ [vars.text] * vars.n }}",
+        "{{ vars.n*vars.list }}",
+        "{{ (1, 2) * 2 }}",
+        "{{ 2 * 3 * vars['list'][:1] | list }}",
+        "{{ 2 * range(2 * 2) }}",
+        "{{ 2 * (vars.list if true else 1) }}",
+        "{{ (['a'] * 3) | join }}",
+        "{{ {'}}': {'a': 1}} ~ vars.list * 2 }}",
+        "it's {# it's #}{% raw %}{{ '{% endraw %}{% for x in vars.list\n* vars.n -%}{% endfor %}",
+    ],
+)
+def test_a_list_cannot_be_repeated_because_that_would_use_no_fuel(source):
+    for use in (Template.__call__, Template.value):
+        with pytest.raises(BadInput, match=r"^prompt: `\*` takes only numbers and text"):
+            use(Template(source, "prompt"), Content(vars={"text": "x", "n": 3, "list": ["x"]}))
+
+
+@pytest.mark.parametrize(
+    ("source", "text"),
+    [
+        ("{{ 1 + 2 * 3 ** 2 * -vars.map.a - 1 }} {{ 2**3*2 }} {{ 7 // 2 * 2 % 4 }}", "-18 16 2"),
+        ("{{ 1e+2 * 5e-1 * 1.25 }} {{ 2 * vars.list | length }} {{ vars.list | length * (1 + 1 * 2) }}", "62.5 4 6"),
+        (
+            "{{ '-' * 3 }}{{ 2 * '*' ~ 'a * b' }} * {% raw %}{{ a * b }}{% endraw %}{# a * b #}",
+            "---**a * b * {{ a * b }}",
+        ),
+        (
+            "{{ range(*[1, 2 * 2]) | list }} {{ dict(a=1, **{'b': 2}) }} {{ 2 * 2 if 2 * 2 in [4] -}} !",
+            '[1,2,3] {"a":1,"b":2} 4!',
+        ),
+        (
+            "{{ '{:.1f}'.format(2 * 0.5) }} {{ '%3d' | format(1) }} {{ {'format': 1}.format }} x.format()",
+            "1.0   1 1 x.format()",
+        ),
+    ],
+)
+def test_numbers_and_text_are_multiplied_and_formatted_as_usual(source, text):
+    assert render(source) == text
+
+
+@pytest.mark.parametrize("source", ["{{ input.format(1) }}", "{{ ('{:' ~ vars.n ~ '}') . format(1) }}"])
+def test_a_run_cannot_choose_the_width_for_the_format_method_which_uses_no_fuel(source):
+    with pytest.raises(BadInput, match=r"^prompt: may use \.format\(\) only on text in quotes"):
+        Template(source, "prompt")
 
 
 def test_the_largest_input_fits_the_fuel():
