@@ -203,6 +203,47 @@ def test_a_hidden_page_answers_as_a_missing_one_does(limited, samples):
     assert limited.refused(403, "GET", "pages/hidden-page/") == limited.refused(403, "GET", "pages/absent/")
 
 
+@pytest.mark.parametrize(
+    "limits",
+    [{"page_prefixes": ["mine:"]}, {"pipelines": ["late"]}, {"page_prefixes": ["mine:"], "pipelines": ["late"]}],
+)
+@pytest.mark.parametrize(
+    ("route", "hidden", "fields"),
+    [
+        ("minibanks/", "hidden-bank", {"pages": ["mine:1"]}),
+        ("schedules/", "hidden-schedule", {"pipeline": "late", "cron": "0 0 * * *"}),
+    ],
+)
+def test_a_name_beyond_a_keys_limits_shows_only_that_it_is_taken(api, make_api, samples, limits, route, hidden, fields):
+    key, before = make_api(**limits), api.get(f"{route}{hidden}/")
+    for name in "own", "other":
+        key.post(route, {"name": name, **fields})
+
+    def taking(name):
+        asked = [("POST", route), ("PUT", f"{route}other/"), ("PATCH", f"{route}other/")]
+        return str([key.refused(409, *one, {"name": name, **fields}) for one in asked]).replace(name, "NAME")
+
+    def addressing(name):
+        asked = [(method, f"{route}{name}/", fields) for method in ("GET", "PUT", "PATCH", "DELETE")]
+        return str([key.refused(404, *one) for one in asked]).replace(name, "NAME")
+
+    assert taking(hidden) == taking("own")
+    # A MiniBank belongs to no pipeline, so only a limit on pages hides one.
+    if route == "schedules/" or "page_prefixes" in limits:
+        assert addressing(hidden) == addressing("absent")
+    assert api.get(f"{route}{hidden}/") == before
+
+
+def test_a_remote_bank_cannot_see_into_or_take_over_a_minibank_beyond_its_limits(api, limited, samples):
+    error = limited.refused(
+        409, "POST", "sync/write/", {"pages": {"mine:1": {"changes": []}}, "minibank": "hidden-bank"}
+    )
+
+    assert error == limited.refused(409, "POST", "minibanks/", {"name": "hidden-bank"})
+    assert error["message"] == "name: a MiniBank named 'hidden-bank' already exists."
+    assert api.get("minibanks/hidden-bank/")["pages"] == ["mine:1", "hidden-page"]
+
+
 def test_a_limited_key_can_work_within_its_limits(limited, samples):
     started = limited.post("pipelines/templated/runs/", {"vars": {"page": "mine:1"}, "input": "x"})
     run_queued()
