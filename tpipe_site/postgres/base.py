@@ -24,6 +24,15 @@ class DatabaseWrapper(base.DatabaseWrapper):
     def get_connection_params(self) -> dict[str, Any]:
         return super().get_connection_params() | {"cursor_factory": Cursor}
 
+    def _configure_connection(self, connection: Any) -> bool:
+        """A prepared plan is kept while tables grow, so one made while they were empty must still use their indexes.
+
+        A scan that cannot be avoided then looks so costly that Postgres would compile it, unless JIT is off.
+        """
+        connection.execute("SET enable_seqscan = off; SET jit = off", prepare=False)
+        super()._configure_connection(connection)  # type: ignore[misc]
+        return True
+
     def connect(self) -> None:
         is_first = self.pool is not None and self.pool.closed
         if is_first:
