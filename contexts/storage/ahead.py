@@ -25,15 +25,18 @@ class SentAhead:
         self._name = b"tpipe_%x" % zlib.crc32(self._sql)
         self._prepared_on: weakref.WeakSet[psycopg.Connection] = weakref.WeakSet()
 
-    def send(self, parameters: Mapping[str, Any]) -> Callable[[], bool]:
-        """Gives a function that waits for the commit. Nothing may use this thread's connection until it is called."""
+    def send(self, parameters: Mapping[str, Any]) -> Callable[[], bool] | None:
+        """Gives None if nothing was sent, or else a function that waits for the commit.
+
+        Nothing may use this thread's connection until that is called.
+        """
         database = connections[DEFAULT_DB_ALIAS]
         if database.connection is None:
             database.ensure_connection()
         raw = database.connection
         # Prepared statements are switched off behind a pooler that cannot keep them.
         if raw.prepare_threshold is None:
-            return lambda: False
+            return None
         try:
             if raw not in self._prepared_on:
                 raw.pgconn.send_prepare(self._name, self._sql)
@@ -41,7 +44,7 @@ class SentAhead:
                 self._prepared_on.add(raw)
             raw.pgconn.send_query_prepared(self._name, [str(parameters[name]).encode() for name in self._names])
         except psycopg.Error:
-            return lambda: False
+            return None
         return lambda: self._gave_a_row(raw)
 
     def _gave_a_row(self, raw: psycopg.Connection) -> bool:

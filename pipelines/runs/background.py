@@ -1,5 +1,6 @@
 """The threads that a process keeps for all its runs."""
 
+import os
 from collections.abc import Callable
 from contextvars import Context
 from queue import Empty, SimpleQueue
@@ -24,6 +25,10 @@ class ReusedThreads:
     """
 
     def __init__(self) -> None:
+        self._start_afresh()
+        os.register_at_fork(after_in_child=self._start_afresh)
+
+    def _start_afresh(self) -> None:
         self._lock = Lock()
         self._idle: list[SimpleQueue[Callable[[], None]]] = []
 

@@ -1,17 +1,19 @@
 """Storing checkpoints, which is most of what a step costs.
 
 A run that is alone sends its checkpoint and builds the next prompt while Postgres commits. Runs that have one at the
-same time share a commit. Either way a run waits for that commit before its next model call or hook.
+same time share a commit. Either way a run waits for that commit before its next model call or Python hook.
 """
 
 from collections.abc import Callable
 from typing import Any
+from weakref import WeakSet
 
 from contexts.storage.ahead import SentAhead
 from pipelines.runs.together import RunStatement, join_batch, may_join_batch
 
 # The parameters of `CHECKPOINT`.
 Checkpoint = dict[str, Any]
+Wait = Callable[[], object]
 
 STEP_COLUMNS = {"path": "text", "visit": "int", "reusable": "boolean", "record": "text"}
 _TOTALS = {"input_tokens": "bigint", "output_tokens": "bigint", "cached_tokens": "bigint", "cost": "float8"}
@@ -34,28 +36,23 @@ CHECKPOINT = RunStatement(
 )
 
 _ahead = SentAhead(CHECKPOINT.alone)
-_under_way: set[int] = set()
+# An entry lasts until its run has waited for it, and so let go of it.
+_under_way: WeakSet[Wait] = WeakSet()
 
 
 def others_are_writing() -> bool:
     return bool(_under_way)
 
 
-def begin_checkpoint(checkpoint: Checkpoint) -> Callable[[], bool]:
-    """For one checkpoint of an attempt at a time.
+def begin_checkpoint(checkpoint: Checkpoint) -> Wait | None:
+    """For one checkpoint of an attempt at a time. Gives None if it can take no short cut.
 
-    Gives a function that waits for it, which must be called before this thread next uses its connection. Unless that
-    says that it is stored, the caller runs `CHECKPOINT` itself.
+    Otherwise the caller must wait before it next uses its connection, and run `CHECKPOINT` itself unless the wait gives
+    something true.
     """
     if not may_join_batch(checkpoint["record"]):
-        return lambda: False
-    stored = join_batch(CHECKPOINT, checkpoint) if others_are_writing() else _ahead.send(checkpoint)
-    _under_way.add(id(checkpoint))
-
-    def wait() -> bool:
-        try:
-            return bool(stored())
-        finally:
-            _under_way.discard(id(checkpoint))
-
+        return None
+    wait = join_batch(CHECKPOINT, checkpoint) if others_are_writing() else _ahead.send(checkpoint)
+    if wait:
+        _under_way.add(wait)
     return wait

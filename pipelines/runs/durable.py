@@ -28,7 +28,7 @@ from pipelines.engine.model import Model
 from pipelines.engine.records import Outcome, StepRecord
 from pipelines.models import ModelSlot, Run
 from pipelines.providers.secrets import scrub
-from pipelines.runs.checkpoints import CHECKPOINT, Checkpoint, begin_checkpoint
+from pipelines.runs.checkpoints import CHECKPOINT, Checkpoint, Wait, begin_checkpoint
 from pipelines.runs.ending import end_run
 from pipelines.runs.new_pages import NewPages
 from pipelines.runs.progress import Progress
@@ -95,7 +95,7 @@ class DurableHost(Host):
         self._recorded: dict[tuple[str, int], StepRecord] = {}
         # Only the run's own thread goes on while its checkpoint is committed; see `confirm`.
         self._own_thread: int | None = None
-        self._unconfirmed: tuple[Checkpoint, Callable[[], bool]] | None = None
+        self._unconfirmed: tuple[Checkpoint, Wait] | None = None
         # Held back to share the ending's commit.
         self._last_step: Checkpoint | None = None
 
@@ -147,7 +147,11 @@ class DurableHost(Host):
         release_connection()
 
     def leave_thread(self) -> None:
-        connections.close_all()
+        for database in connections.all(initialized_only=True):
+            database.close()
+            if database.in_atomic_block:
+                # A hook left it there, and the thread's next run must not find it so.
+                del connections[database.alias]
 
     def read_pages(self, keys: list[str]) -> dict[str, Snapshot]:
         pages = self.patiently(lambda: read_pages(keys, self.actor))
@@ -196,18 +200,20 @@ class DurableHost(Host):
         if record.trace.error:
             record.trace.error = scrub(record.trace.error)
         checkpoint = {**self._fence, **step, "record": json_text(record), **msgspec.structs.asdict(self.spent)}
-        if threading.get_ident() != self._own_thread:
-            self._finish_checkpoint(checkpoint, is_stored=False)
-        elif record.path == self.final_step and record.outcome and record.outcome.flow in ("next", "stop"):
+        is_own_thread = threading.get_ident() == self._own_thread
+        is_last = record.path == self.final_step and record.outcome and record.outcome.flow in ("next", "stop")
+        if is_own_thread and is_last and not self.row.has_follow_ups:
             self._last_step = checkpoint
+        elif is_own_thread and (wait := self.patiently(lambda: begin_checkpoint(checkpoint))):
+            self._unconfirmed = checkpoint, wait
         else:
-            self._unconfirmed = checkpoint, self.patiently(lambda: begin_checkpoint(checkpoint))
+            self._finish_checkpoint(checkpoint, is_stored=False)
 
     def confirm(self) -> None:
-        """Wait until the last checkpoint is committed. Every model call, hook, wait and statement comes after this."""
+        """Wait for the last checkpoint's commit. Every model call, Python hook, wait and statement comes after it."""
         if self._unconfirmed and threading.get_ident() == self._own_thread:
-            (checkpoint, stored), self._unconfirmed = self._unconfirmed, None
-            self._finish_checkpoint(checkpoint, is_stored=stored())
+            (checkpoint, wait), self._unconfirmed = self._unconfirmed, None
+            self._finish_checkpoint(checkpoint, is_stored=bool(wait()))
 
     def _finish_checkpoint(self, checkpoint: Checkpoint, *, is_stored: bool) -> None:
         if not is_stored:

@@ -1,12 +1,15 @@
 """One commit for several runs. Each commit costs a wait for the disk, and each statement costs a worker its GIL."""
 
 import logging
+import os
 import threading
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.db import DEFAULT_DB_ALIAS, connection, connections
+from django.db import Error as DatabaseError
 
 from contexts.core.limits import json_text
 from contexts.storage.connection import query, release_connection
@@ -47,9 +50,19 @@ def may_join_batch(*texts: str | None) -> bool:
     return is_small and not connections[DEFAULT_DB_ALIAS].in_atomic_block
 
 
+class _Member(NamedTuple):
+    statement: RunStatement
+    given: Given
+    answer: SimpleQueue[Row | None]
+
+
 class _Writer:
     def __init__(self) -> None:
-        self._waiting: SimpleQueue[tuple[RunStatement, Given, SimpleQueue[Row | None]]] = SimpleQueue()
+        self._start_afresh()
+        os.register_at_fork(after_in_child=self._start_afresh)
+
+    def _start_afresh(self) -> None:
+        self._waiting: SimpleQueue[_Member] = SimpleQueue()
         self._lock = threading.Lock()
         self._thread: threading.Thread | None = None
 
@@ -63,29 +76,27 @@ class _Writer:
         answer: SimpleQueue[Row | None] = SimpleQueue()
         with self._lock:
             self._thread = kept_running(self._thread, "batches", self._keep_writing)
-        self._waiting.put((statement, given, answer))
+        self._waiting.put(_Member(statement, given, answer))
         return answer.get
 
     def _keep_writing(self) -> None:
         while True:
-            self._write_waiting()
-            if self._waiting.empty():
-                connection.close()
+            self._write([self._waiting.get(), *(self._waiting.get() for _ in range(self._waiting.qsize()))])
 
-    def _write_waiting(self) -> None:
-        waiting = [self._waiting.get()]
-        waiting += [self._waiting.get() for _ in range(self._waiting.qsize())]
-        for statement in {statement for statement, _, _ in waiting}:
-            batch = [(given, answer) for wanted, given, answer in waiting if wanted is statement]
+    def _write(self, waiting: list[_Member]) -> None:
+        for statement in {member.statement for member in waiting}:
+            batch = [member for member in waiting if member.statement is statement]
             rows = {}
             try:
-                encoded = json_text([given for given, _ in batch])
+                encoded = json_text([member.given for member in batch])
                 rows = {row[:2]: row for row in query(statement.together, {"batch": encoded})}
             except Exception as error:
                 log.warning("Could not write for several runs together: %s", error)
-                connection.close()
-            for given, answer in batch:
+            for _, given, answer in batch:
                 answer.put(rows.get((given["run"], given["attempt"])))
+            if not rows or self._waiting.empty():
+                with suppress(DatabaseError):
+                    connection.close()
 
 
 join_batch = _Writer().join

@@ -89,7 +89,11 @@ class Worker:
                 models.Worker.objects.filter(name=self.name).delete()
 
     def run_on_this_thread(self, claim: Claim) -> None:
-        self._attempt(claim, self._hold(claim))
+        if connection.in_atomic_block:
+            # In a test's transaction. The heartbeat could not see the claim, and would take it for lost.
+            attempt_run(claim, DurableHost(claim.run, self._draining, self._look))
+        else:
+            self._attempt(claim, self._hold(claim))
 
     def _keep_running(self, name: str, job: Callable[[], None]) -> None:
         with self._lock:
@@ -100,9 +104,8 @@ class Worker:
         while not self._draining.is_set():
             self._look.clear()
             try:
-                more = self._start_some(backlog=False)
-                while more:
-                    more = self._start_some(backlog=True)
+                while self._start_some():
+                    pass
             except Exception as error:
                 log.warning("Could not claim a run: %s", error)
                 time.sleep(POLL_SECONDS)
@@ -113,31 +116,35 @@ class Worker:
         with self._lock:
             del self._threads["dispatch"]
 
-    def _start_some(self, *, backlog: bool) -> bool:
+    def _start_some(self) -> bool:
         """Gives whether it is worth trying for more."""
         hosts, slots = list(self._hosts), self.slots or worker_slots()
         if len(hosts) >= slots or self._draining.is_set():
             return False
-        claims = claim_several() if backlog and slots - len(hosts) >= SEVERAL else []
-        if not claims and (claim := self._claim_one(hosts, slots)):
-            claims = [claim]
-        for claim in claims:
+        lately = time.monotonic() - STARTING_SECONDS
+        starting = sum(host.is_starting and host.claimed_at > lately for host in hosts)
+        claim = claim_run(
+            scheduled=len(hosts) < max(slots - math.ceil(slots / 4), 1) and starting < SCHEDULED_STARTING,
+            suspect=all(host.row.losses < SUSPECT_LOSSES for host in hosts),
+        )
+        if claim is None:
+            return False
+        self._start([claim])
+        if claim.others_queued and claim.run.priority == Run.Priority.LIVE and slots - len(hosts) > SEVERAL:
+            self._start(claim_several())
+        return claim.others_queued
+
+    def _start(self, claims: list[Claim]) -> None:
+        for number, claim in enumerate(claims):
             host = self._hold(claim)
             try:
                 self._run_threads.start(partial(self._attempt_and_leave, claim, host))
             except RuntimeError:
                 # There is no thread for it. Once let go, its lease lapses.
                 self._let_go(host)
+                for unstarted in claims[number + 1 :]:
+                    hand_back(unstarted.run.pk, unstarted.run.attempt, lost=False)
                 raise
-        return any(claim.others_queued for claim in claims)
-
-    def _claim_one(self, hosts: list[DurableHost], slots: int) -> Claim | None:
-        lately = time.monotonic() - STARTING_SECONDS
-        starting = sum(host.is_starting and host.claimed_at > lately for host in hosts)
-        return claim_run(
-            scheduled=len(hosts) < max(slots - math.ceil(slots / 4), 1) and starting < SCHEDULED_STARTING,
-            suspect=all(host.row.losses < SUSPECT_LOSSES for host in hosts),
-        )
 
     def _hold(self, claim: Claim) -> DurableHost:
         host = DurableHost(claim.run, self._draining, self._look)

@@ -1,6 +1,7 @@
 """Checkpoints take short cuts, and none may let a run go on before its last step is committed."""
 
 import threading
+import time
 from contextlib import suppress
 
 import pytest
@@ -10,11 +11,13 @@ from django.test.utils import CaptureQueriesContext
 from contexts.storage.connection import query
 from pipelines.models import Run, RunStep
 from pipelines.providers import PreviewModel
-from pipelines.runs import cancel_run, checkpoints, run_now, start_run, together, wait_for_run
+from pipelines.runs import cancel_run, checkpoints, durable, run_now, start_run, together, wait_for_run
 from pipelines.runs.durable import DurableHost
+from pipelines.runs.ending import end_run
 from pipelines.runs.queue import claim_run
-from tests.runs.conftest import MEANWHILE, at_once
+from tests.runs.conftest import LOG_INPUT, MEANWHILE, at_once, define
 from tests.support.pipelines import store_pipeline
+from tests.support.stack import wait_for
 
 
 @pytest.fixture(autouse=True)
@@ -25,7 +28,7 @@ def five_steps():
 @pytest.fixture(params=["sent ahead", "in a batch"])
 def short_cut(request, monkeypatch):
     if request.param == "in a batch":
-        monkeypatch.setattr(checkpoints, "_under_way", {0})
+        monkeypatch.setattr(checkpoints, "others_are_writing", lambda: True)
 
 
 @pytest.fixture
@@ -178,3 +181,44 @@ def test_a_batch_passes_over_a_locked_run_and_an_attempt_that_was_replaced():
 
     assert at_once(hold_lock, store)[1] == [False, False, True]
     assert [step.run for step in RunStep.objects.all()] == [runs[2]]
+
+
+@pytest.mark.parametrize("case", ["large", "no prepared statements", "follow-ups"])
+def test_a_checkpoint_is_sent_without_waiting_for_what_follows_it(case, monkeypatch):
+    text = "word " * (together.SMALL_CHARACTERS if case == "large" else 1)
+    step = {"hooks": {"transform": [{"use": "set_text", "text": text}]}}
+    rest = {"steps": [step], "on_success": [{"pipeline": "job"}]} if case == "follow-ups" else {"steps": [step, step]}
+    store_pipeline({"name": "plain", **rest})
+    connection.ensure_connection()
+    if case == "no prepared statements":
+        monkeypatch.setattr(connection.connection, "prepare_threshold", None)
+    committed, checkpoint = [], DurableHost.checkpoint
+
+    def look_afterwards(host, record):
+        checkpoint(host, record)
+        committed.extend(at_once(lambda: wait_for(RunStep.objects.count)))
+
+    monkeypatch.setattr(DurableHost, "checkpoint", look_afterwards)
+    run_now("plain")
+
+    assert committed[0] == 1
+
+
+def test_waiting_for_a_commit_does_not_count_against_the_next_steps_timeout(monkeypatch):
+    store_pipeline({"name": "timed", "steps": [{"model": "preview"}, {"model": "preview", "timeout": 1}]})
+    monkeypatch.setattr(durable, "begin_checkpoint", lambda checkpoint: lambda: time.sleep(1.2))
+
+    assert run_now("timed", "Hello").status == "succeeded"
+
+
+def test_plans_made_while_the_tables_are_empty_use_their_indexes():
+    define("turns", LOG_INPUT)
+    query("VACUUM ANALYZE pipelines_run, pipelines_pageturn")
+    scans = (
+        "SELECT sum(seq_scan) FROM pg_stat_xact_user_tables WHERE relname ~ '^pipelines_(run|pageturn)$'"
+    )
+    with transaction.atomic():
+        before = query(scans)
+        start_run("turns", wake=False)
+        end_run(claim_run().run.pk, Run.Status.FAILED)
+        assert query(scans) == before

@@ -20,7 +20,9 @@ from pipelines.hooks import NamedHook, registry
 from pipelines.models import Run, RunPage, RunStep
 from pipelines.runs import cancel_run, retry_run, run_queued, start_run, wait_for_run, waking
 from pipelines.runs.leases import MAX_LOSSES
+from pipelines.runs.queue import claim_run
 from pipelines.runs.waiting import Listener
+from pipelines.runs.worker import this_worker
 from pipelines.upkeep.retention import prune
 from tests.runs.conftest import LOG_INPUT, MEANWHILE, at_once, define
 from tests.support.fake_models import Fault
@@ -92,7 +94,7 @@ def test_a_step_costs_one_statement_and_a_run_few_more():
         run("job", "warm")
         with transaction.atomic(), CaptureQueriesContext(connection) as queries:
             start_run("job", "counted")
-            run_queued()
+            this_worker.run_on_this_thread(claim_run())
         return sum("SAVEPOINT" not in query["sql"] for query in queries)
 
     one, ten = statements(1), statements(10)

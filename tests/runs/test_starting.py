@@ -1,15 +1,18 @@
 """Getting a run under way: on the caller's thread, from a backlog, and after its pipeline has changed."""
 
+import multiprocessing
 import threading
 
 import pytest
+from django.db import transaction
 from django.forms.models import model_to_dict
 
 from contexts.access import PYTHON
 from contexts.core.errors import BadInput, NotFound
+from contexts.storage.ahead import SentAhead
 from pipelines.hooks import hook, registry
 from pipelines.models import Run
-from pipelines.runs import cancel_run, run_now, start_run, waking
+from pipelines.runs import cancel_run, run_now, start_run, wait_for_run, waking
 from pipelines.runs.background import ReusedThreads
 from pipelines.runs.queue import SEVERAL, SUSPECT_LOSSES, claim_run, claim_several
 from pipelines.services.pipelines import delete_pipeline
@@ -70,6 +73,28 @@ def test_ctrl_c_cancels_run_now():
     assert Run.objects.get().status == "cancelled"
 
 
+def test_also_when_it_comes_in_the_middle_of_a_statement(monkeypatch):
+    store_pipeline({"name": "job", "steps": [{"model": "preview"}] * 2})
+    send = SentAhead.send
+
+    def interrupted(*arguments):
+        send(*arguments)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(SentAhead, "send", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        run_now("job", "Hello")
+    assert Run.objects.get().status == "cancelled"
+
+
+def test_run_now_is_refused_inside_a_transaction():
+    say("Hello")
+    with transaction.atomic():
+        with pytest.raises(transaction.TransactionManagementError, match="start_run"):
+            run_now("job")
+        assert not Run.objects.exists()
+
+
 def test_a_run_always_gets_its_pipeline_as_it_now_is():
     say("{{ vars.a }}", vars={"a": {"default": "old"}})
     assert run_now("job").output == "old"
@@ -121,6 +146,47 @@ def test_a_thread_is_used_again_once_it_is_free_and_never_before():
     threads.start(work)
     wait_for(lambda: len(used) == 3)
     assert len(set(used)) == 2
+
+
+@pytest.mark.filterwarnings("ignore:.*multi-threaded.*:DeprecationWarning")
+def test_a_forked_process_gives_no_work_to_its_parents_threads():
+    threads, forking = ReusedThreads(), multiprocessing.get_context("fork")
+    threads.start(lambda: None)
+    wait_for(lambda: threads._idle)
+    done = forking.Event()
+    child = forking.Process(target=lambda: (threads.start(done.set), done.wait(5)))
+    child.start()
+    child.join()
+
+    assert done.is_set()
+
+
+def test_a_hook_that_leaves_a_transaction_open_spoils_no_later_run(serve):
+    @hook("untidy")
+    def untidy(content):
+        transaction.atomic().__enter__()
+        raise ValueError
+
+    try:
+        store_pipeline({"name": "untidy", "steps": [{"hooks": {"transform": [{"use": "untidy"}]}}]})
+        say("Hello")
+        spoiled = start_run("untidy", wake=False)
+        worker = serve(slots=1)
+        wait_for(lambda: worker._run_threads._idle)
+        cancel_run(spoiled.pk)
+        later = wait_for_run(start_run("job", wake=False), 30)
+    finally:
+        del registry["untidy"]
+    assert (later.status, later.attempt) == ("succeeded", 1)
+
+
+def test_a_suspect_run_is_not_left_behind_a_backlog(serve):
+    say("Hello")
+    runs = [start_run("job", wake=False, losses=SUSPECT_LOSSES * (number == 1)) for number in range(60)]
+    serve(slots=64)
+    runs = [wait_for_run(run, 60) for run in runs]
+
+    assert sorted(runs, key=lambda run: run.started_at).index(runs[1]) <= SEVERAL + 1
 
 
 def test_a_burst_of_runs_sends_one_wake_up_at_once_and_one_after_it(monkeypatch):

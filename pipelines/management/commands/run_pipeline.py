@@ -24,7 +24,7 @@ class Command(ContextCommand):
         try:
             run = run_now(name, text, given | dict(pair.split("=", 1) for pair in var), actor=COMMAND)
         except KeyboardInterrupt:
-            raise CommandError("The run was cancelled.") from None
+            raise CommandError("Interrupted. The run was cancelled, unless it had just ended.") from None
         if run.output is None:
             raise CommandError(f"Run {run.pk} {run.status}: {run.error}")
         self.stdout.write(run.output)
