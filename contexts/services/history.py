@@ -30,16 +30,28 @@ def revert_page(key: str, version: int, *, actor: Actor, expected: Expected = No
 
 
 def undo_revision(key: str, version: int, *, actor: Actor) -> Page:
-    """Reverse one revision and keep the later ones. Refused if they changed the same entries."""
+    """Reverse one revision and keep the later ones. Refused if they changed the same entries or settings."""
     with lock_page(key, actor) as page:
         revision = page.row.revisions.filter(version=version).first()
         if revision is None:
             raise BadInput(f"the page's history has no version {version}.", field="version")
         undo = revision.undo[::-1]
-        if overlap := sorted(entry_keys(undo) & (page.changed_since(version) or set())):
-            raise Conflict(f"Version {version} cannot be undone alone: {quoted(overlap)} changed after it.")
+        overlap = entry_keys(undo) & (page.changed_since(version) or set())
+        if overlap := overlap or _settings_changed_again(page, undo, version):
+            raise Conflict(f"Version {version} cannot be undone alone: {quoted(sorted(overlap))} changed after it.")
         page.write(_net_effect(page, undo), "undo", f"undid version {version}")
     return page.row
+
+
+def _settings_changed_again(page: LockedPage, undo: list[Change], version: int) -> set[str]:
+    def settings_in(changes: list[Change]) -> set[str]:
+        return {name for change in changes if isinstance(change, Configure) for name in change.fields}
+
+    names = settings_in(undo)
+    if not names:
+        return names
+    later = page.row.revisions.filter(version__gt=version, changes_json__contains='{"op":"configure",')
+    return names & settings_in([change for revision in later.defer("undo_json") for change in revision.changes])
 
 
 def _net_effect(page: LockedPage, changes: list[Change]) -> list[Change]:
