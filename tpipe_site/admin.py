@@ -1,9 +1,10 @@
+from collections.abc import Mapping
 from typing import Any
 
 from django import forms
 from django.contrib import admin
 from django.db.models import QuerySet
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, QueryDict
 from django.urls import reverse
 from django.utils import timezone
 from django.utils.html import format_html
@@ -11,9 +12,13 @@ from unfold.admin import ModelAdmin
 from unfold.widgets import UnfoldAdminCheckboxSelectMultipleWidget, UnfoldAdminTextareaWidget
 
 from contexts.admin.base import show
+from contexts.admin.clashes import clashes_on
+from contexts.admin.fields import EditForm
+from contexts.services.editing import check_not_overtaken
 from tpipe_site import users  # noqa: F401 - registers their screens
 from tpipe_site.models import ApiKey, default_scopes
 
+_LIMITS = ("scopes", "page_prefixes", "pipelines", "rate_limit", "expires_at")
 _WRAPPING_CHOICE = '<span class="whitespace-normal">{}: {}</span>'
 
 
@@ -31,7 +36,13 @@ class LinesField(forms.CharField):
         return [line for line in (value or "").replace("\r\n", "\n").split("\n") if line.strip()]
 
 
-class ApiKeyForm(forms.ModelForm):
+def _comparable(values: Mapping[str, Any]) -> dict[str, Any]:
+    """The form keeps neither the order of scopes nor fractions of a second."""
+    expiry = values["expires_at"] and f"{timezone.localtime(values['expires_at']):%Y-%m-%d %H:%M:%S %Z}"
+    return {name: values[name] for name in _LIMITS} | {"scopes": sorted(values["scopes"]), "expires_at": expiry}
+
+
+class ApiKeyForm(EditForm, forms.ModelForm):
     scopes = forms.MultipleChoiceField(
         # Unfold keeps a choice on one line, which would make the form wider than a phone.
         choices=[(scope.value, format_html(_WRAPPING_CHOICE, scope.value, scope.label)) for scope in ApiKey.Scope],
@@ -41,11 +52,38 @@ class ApiKeyForm(forms.ModelForm):
     page_prefixes = LinesField("Only pages whose key starts with one of these lines. Blank for every page.")
     pipelines = LinesField("Only these pipelines, one a line. Blank for every pipeline.")
 
+    class Media:
+        css = {"all": ("contexts/admin.css",)}
+
+    def __init__(
+        self, data: QueryDict | None = None, files: Any = None, *, instance: Any = None, initial: Any = None
+    ) -> None:
+        super().__init__(data, initial or {}, instance=instance)
+        if instance:
+            self.initial["opened"] = _comparable(vars(instance))
+
+    def typed(self) -> dict[str, Any]:
+        return _comparable(self.cleaned_data)
+
+    def is_valid(self) -> bool:
+        """Django saves in the same transaction, so the lock lasts until then."""
+        if super().is_valid() and self.instance.pk:
+            now = ApiKey.objects.select_for_update().values(*_LIMITS).get(pk=self.instance.pk)
+            with clashes_on(self):
+                check_not_overtaken(_comparable(now), self.edits(), self.originals)
+        return super().is_valid() and not self.clashes
+
+    @property
+    def changed_data(self) -> list[str]:
+        """Since the form was opened. Django would count what someone else has changed too, and put it back."""
+        return list(self.edits())
+
 
 @admin.register(ApiKey)
 class ApiKeyAdmin(ModelAdmin):
     form = ApiKeyForm
-    fields = ("name", "scopes", "page_prefixes", "pipelines", "rate_limit", "expires_at")
+    fields = ("name", *_LIMITS)
+    change_form_before_template = "admin/api_key_form_start.html"
     list_display = ("name", "hint", "state", "scopes", "page_prefixes", "pipelines", "last_used_at", "expires_at")
     search_fields = ("name", "hint")
     ordering = ("-revoked_at", "name")
@@ -65,7 +103,7 @@ class ApiKeyAdmin(ModelAdmin):
 
     def save_model(self, request: HttpRequest, obj: ApiKey, form: Any, change: bool) -> None:
         if change:
-            # Saving every field could undo a revocation made at the same moment.
+            # Saving every field could undo a revocation, or a limit that someone else has set.
             obj.save(update_fields=form.changed_data)
         else:
             request.new_secret = obj.make_secret()  # type: ignore[attr-defined]

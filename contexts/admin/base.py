@@ -3,12 +3,13 @@
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 from django import forms
 from django.apps import apps
 from django.contrib import admin, messages
 from django.core.exceptions import PermissionDenied
+from django.db.models import Model, QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseBase, HttpResponseNotAllowed, JsonResponse, QueryDict
 from django.shortcuts import redirect, render
 from django.urls import URLPattern, path, reverse
@@ -18,6 +19,7 @@ from contexts.access import Actor
 from contexts.core.errors import Conflict, ContextError, Forbidden, NotFound
 from contexts.core.limits import check_text
 
+M = TypeVar("M", bound=Model)
 View = Callable[..., HttpResponseBase]
 Crumbs = Sequence[tuple[str, str]]
 
@@ -28,6 +30,13 @@ def actor_of(request: HttpRequest) -> Actor:
 
 def posted(request: HttpRequest) -> QueryDict | None:
     return request.POST if request.method == "POST" else None
+
+
+def find(rows: QuerySet[M], **lookup: Any) -> M:
+    row = rows.filter(**lookup).first()
+    if row is None:
+        raise NotFound(f"There is no such {rows.model._meta.verbose_name}. It may have been deleted.")
+    return row
 
 
 def show(

@@ -7,7 +7,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
 from contexts.admin.base import actor_of, errors_on, local_url, posted
-from contexts.admin.differences import FieldDifference, as_text
+from contexts.admin.clashes import clashes_on
 from contexts.admin.entry_form import EntryForm
 from contexts.admin.entry_table import FOLDERS_LISTED
 from contexts.admin.frame import announce, entries_of, live_page, page_url, show_page
@@ -16,7 +16,7 @@ from contexts.core.entry import LoreEntry
 from contexts.core.errors import NotFound
 from contexts.models import Entry, Page
 from contexts.services.browsing import entry_tokens, totals
-from contexts.services.editing import Overtaken, edit_entry, editable_fields
+from contexts.services.editing import edit_entry, editable_fields
 from contexts.services.entries import create_entry, delete_entry, get_entry
 from contexts.services.health import trigger_kind, why_it_cannot_fire
 from contexts.services.recovery import revisions_of
@@ -48,19 +48,10 @@ def edit(request: HttpRequest, page_id: int) -> HttpResponse:
             raise
         return _show_form(request, page, EntryForm(request.POST, LoreEntry(key), page.settings), None, gone=True)
     form = EntryForm(posted(request), row.lore, page.settings)
-    clashes = []
     if form.is_valid():
-        with errors_on(form):
-            edits = form.edits()
-            try:
-                return _saved(request, page, edit_entry(page.key, key, edits, form.originals, actor=actor))
-            except Overtaken as clash:
-                form.rebase(clash.theirs)
-                clashes = [
-                    FieldDifference(name, as_text(name, now), as_text(name, edits[name]))
-                    for name, now in clash.theirs.items()
-                ]
-    return _show_form(request, page, form, row, clashes=clashes, status=409 if clashes else 200)
+        with errors_on(form), clashes_on(form):
+            return _saved(request, page, edit_entry(page.key, key, form.edits(), form.originals, actor=actor))
+    return _show_form(request, page, form, row, status=form.status)
 
 
 def delete(request: HttpRequest, page_id: int) -> HttpResponse:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from django import forms
@@ -89,9 +89,16 @@ class EditForm(forms.Form):
 
     opened = Opened(required=False)
 
-    def __init__(self, data: QueryDict | None, current: Mapping[str, Any]) -> None:
+    # Filled in by `clashes_on`.
+    clashes: Sequence[object] = ()
+
+    def __init__(self, data: QueryDict | None, current: Mapping[str, Any], **options: Any) -> None:
         shown = {name: value for name, value in current.items() if name in self.base_fields}
-        super().__init__(data, initial={**shown, "opened": shown})
+        super().__init__(data, initial={**shown, "opened": shown}, **options)
+
+    @property
+    def status(self) -> int:
+        return 409 if self.clashes else 200
 
     @property
     def originals(self) -> dict[str, Any]:

@@ -7,15 +7,16 @@ from django.contrib import messages
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import redirect
-from msgspec import structs
 
 from contexts.admin.base import actor_of, errors_on, posted, require, show
+from contexts.admin.clashes import clashes_on
 from contexts.admin.fields import Clearable, EditForm, Line, Switch, Text
 from contexts.admin.frame import KINDS, SUGGESTIONS, VIEW, all_pages, announce, live_page, page_url, show_page
 from contexts.admin.paging import alphabetical, newest_first, number_in
 from contexts.core.entry import Language
 from contexts.models import Page, StoredMiniBank, containing
-from contexts.services.pages import clone_page, create_page, delete_page, get_page, restore_page, update_page
+from contexts.services.editing import edit_settings, editable_settings
+from contexts.services.pages import clone_page, create_page, delete_page, get_page, restore_page
 
 
 class NameForm(forms.Form):
@@ -23,7 +24,9 @@ class NameForm(forms.Form):
 
 
 class NewPageForm(NameForm):
-    recall = forms.ChoiceField(choices=[(recall, kind[0]) for recall, kind in KINDS.items()], required=False)
+    recall = forms.ChoiceField(
+        label="Kind", choices=[(recall, kind[0]) for recall, kind in KINDS.items()], required=False
+    )
     description = Text(rows=2, help_text="For people. It is never sent to a model.")
 
 
@@ -85,17 +88,16 @@ def add(request: HttpRequest) -> HttpResponse:
 
 def settings(request: HttpRequest, page_id: int) -> HttpResponse:
     page = live_page(page_id)
-    current = structs.asdict(page.settings) | {"key": page.key, "storage_mode": page.storage_mode}
-    form = SettingsForm(posted(request), current)
+    form = SettingsForm(posted(request), editable_settings(page))
     if form.is_valid():
-        with errors_on(form):
-            saved = update_page(page.key, form.edits(), actor=actor_of(request))
+        with errors_on(form), clashes_on(form):
+            saved = edit_settings(page.key, form.edits(), form.originals, actor=actor_of(request))
             # Undo reverses settings, but neither a rename nor a change of storage.
             undoable = saved.version > page.version and not form.edits().keys() & {"key", "storage_mode"}
             said = "Saved the settings." if saved.key == page.key else f"Renamed to “{saved.key}”."
             announce(request, said, [saved] if undoable else [])
             return redirect(page_url(saved, "settings"))
-    return show_page(request, page, "page_settings", "settings", form=form, kinds=KINDS)
+    return show_page(request, page, "page_settings", "settings", form=form, kinds=KINDS, status=form.status)
 
 
 def clone(request: HttpRequest, page_id: int) -> HttpResponse:

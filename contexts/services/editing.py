@@ -3,13 +3,17 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from msgspec import structs
+
 from contexts.access import Actor
 from contexts.core.changes import AddElement, RemoveElement
 from contexts.core.entry import Element, LoreEntry
 from contexts.core.errors import NotFound, Stale
+from contexts.core.limits import check_key
 from contexts.models import Entry, Page
 from contexts.services.entries import get_entry, update_entry
 from contexts.services.history import undo_revision
+from contexts.services.pages import get_page, update_page
 from contexts.storage.writing import lock_page, lock_pages
 
 
@@ -40,6 +44,18 @@ def edit_entry(page_key: str, key: str, edits: Mapping[str, Any], opened: Mappin
         now = editable_fields(get_entry(page_key, key, actor=actor).lore)
         check_not_overtaken(now, edits, opened)
         return update_entry(page_key, key, edits, actor=actor)
+
+
+def editable_settings(page: Page) -> dict[str, Any]:
+    return structs.asdict(page.settings) | {"key": page.key, "storage_mode": page.storage_mode}
+
+
+def edit_settings(key: str, edits: Mapping[str, Any], opened: Mapping[str, Any], *, actor: Actor) -> Page:
+    """As `edit_entry`, for a page's name and settings."""
+    # A new name is locked along with the old, since taking it later could deadlock.
+    with lock_pages([key, check_key(edits.get("key", key))], actor):
+        check_not_overtaken(editable_settings(get_page(key, actor=actor)), edits, opened)
+        return update_page(key, edits, actor=actor)
 
 
 def rewrite_element(page_key: str, element_id: str, text: str, *, actor: Actor) -> Page:

@@ -8,6 +8,7 @@ from contexts.access import Actor
 from contexts.core.errors import BadInput, Conflict, NotFound
 from contexts.core.limits import LIMITS, check_key
 from contexts.models import MiniBankPage, Page, StoredMiniBank
+from contexts.storage.writing import lock_minibanks
 
 
 def get_minibank(name: str, *, actor: Actor) -> StoredMiniBank:
@@ -22,14 +23,13 @@ def create_minibank(name: str, pages: Sequence[str], *, actor: Actor) -> StoredM
     return _store(StoredMiniBank(), name, pages, actor)
 
 
-@transaction.atomic
 def update_minibank(
     name: str, *, actor: Actor, pages: Sequence[str] | None = None, new_name: str | None = None
 ) -> StoredMiniBank:
     # Locked before its pages are read, or a rename would put back the list that someone has just replaced.
-    list(StoredMiniBank.objects.filter(name=check_key(name, "name")).select_for_update())
-    bank = get_minibank(name, actor=actor)
-    return _store(bank, name if new_name is None else new_name, bank.pages if pages is None else pages, actor)
+    with lock_minibanks(StoredMiniBank.objects.filter(name=check_key(name, "name"))):
+        bank = get_minibank(name, actor=actor)
+        return _store(bank, name if new_name is None else new_name, bank.pages if pages is None else pages, actor)
 
 
 def save_minibank(name: str, pages: Sequence[str], *, actor: Actor) -> StoredMiniBank:

@@ -15,14 +15,14 @@ from contexts.core.garbage import collector_paused
 from contexts.core.limits import LIMITS, check_choice, check_key, check_text, too_many_entries
 from contexts.core.merging import as_changes, element_changes, under_scheme
 from contexts.core.snapshot import Snapshot
-from contexts.models import FormerKey, MiniBankPage, Page, ProposedChange
+from contexts.models import FormerKey, MiniBankPage, Page, ProposedChange, StoredMiniBank
 from contexts.storage.reading import read_page
-from contexts.storage.writing import LockedPage, lock_page, lock_pages, no_such_page
+from contexts.storage.writing import LockedPage, lock_minibanks, lock_page, lock_pages, no_such_page
 
 # Sent inside the rename's transaction, with `old_key`, `new_key` and `actor`, so that references can follow.
 page_renamed = Signal()
 
-# The ETags that a caller will accept as current. None accepts any.
+# The ETags that a caller will accept as current. None accepts any, and "" is that of a page which does not exist.
 Expected = Container[str] | None
 
 
@@ -42,7 +42,7 @@ def get_snapshot(key: str, *, actor: Actor) -> Snapshot:
 
 
 def check_current(page: LockedPage, expected: Expected) -> None:
-    if expected is not None and page.row.etag not in expected:
+    if expected is not None and (page.row.etag if page.uid else "") not in expected:
         raise Stale(f"The page {page.row.key!r} has changed; it is now at version {page.row.version}.")
 
 
@@ -134,10 +134,12 @@ def _leave_key(old_key: str, row: Page, proposed_for: list[str]) -> None:
 
 
 def _follow_rename(old_key: str, new_key: str, actor: Actor) -> None:
-    members = MiniBankPage.objects.filter(key=old_key)
-    MiniBankPage.objects.filter(key=new_key, minibank__in=members.values("minibank")).delete()
-    members.update(key=new_key)
+    # Definitions are locked before MiniBanks, as they are when a folder of them is applied.
     page_renamed.send(Page, old_key=old_key, new_key=new_key, actor=actor)
+    members = MiniBankPage.objects.filter(key=old_key)
+    with lock_minibanks(StoredMiniBank.objects.filter(members__key=old_key)):
+        MiniBankPage.objects.filter(key=new_key, minibank__in=members.values("minibank")).delete()
+        members.update(key=new_key)
 
 
 def change_page(

@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 from django.db import transaction
+from django.db.models import QuerySet
 
 from contexts.access import Actor
 from contexts.core.changes import Change, decode_changes, encode_changes, entry_keys, target_of
@@ -19,7 +20,7 @@ from contexts.core.errors import BadInput, NotFound
 from contexts.core.limits import LIMITS, check_key, json_text, too_many_entries
 from contexts.core.shelf import Origin
 from contexts.core.snapshot import Snapshot
-from contexts.models import Page
+from contexts.models import Page, StoredMiniBank
 from contexts.storage.connection import Columns, borrowed_connection, bulk_query, copy_rows, query
 from contexts.storage.reading import read_page
 from contexts.storage.rows import KEY_COLUMNS, OTHER_COLUMNS, READ, SHELVES, TABLES, to_row, to_snapshot
@@ -61,6 +62,14 @@ def lock_page(key: str, actor: Actor, *, must_exist: bool = True) -> Iterator["L
         if must_exist and not pages[key].uid:
             raise no_such_page(key)
         yield pages[key]
+
+
+@contextmanager
+def lock_minibanks(banks: QuerySet[StoredMiniBank]) -> Iterator[None]:
+    """One transaction in which nobody else changes the names or pages of these MiniBanks."""
+    with transaction.atomic():
+        list(banks.order_by("pk").select_for_update(of=["self"]))
+        yield
 
 
 def no_such_page(key: str) -> NotFound:

@@ -1,20 +1,19 @@
 """What the pipeline screens share."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 from django import forms
 from django.contrib import messages
 from django.core.paginator import Page, Paginator
-from django.db.models import Model, QuerySet
+from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.urls import reverse, reverse_lazy
 
-from contexts.core.errors import BadInput, NotFound
+from contexts.admin.base import M, find
+from contexts.core.errors import BadInput
 from pipelines.definitions.files import dump_yaml, load_yaml
 from pipelines.models import StoredPipeline
-
-M = TypeVar("M", bound=Model)
 
 PIPELINE_CRUMBS: Any = [("Pipelines", reverse_lazy("admin:pipelines_storedpipeline_changelist"))]
 
@@ -23,15 +22,14 @@ def url_of(screen: str, *arguments: object) -> str:
     return reverse(f"admin:pipelines_{screen}", args=arguments)
 
 
-def find(rows: QuerySet[M], **lookup: Any) -> M:
-    row = rows.filter(**lookup).first()
-    if row is None:
-        raise NotFound(f"There is no such {rows.model._meta.verbose_name}. It may have been deleted.")
-    return row
-
-
 def find_pipeline(pk: int | None) -> StoredPipeline:
     return find(StoredPipeline.objects.select_related("current"), pk=pk)
+
+
+def version_seen(request: HttpRequest) -> int | None:
+    """The version that the pipeline had when the posted form was opened."""
+    version = request.POST.get("version", "")
+    return int(version) if version.isdecimal() and len(version) < 10 else None
 
 
 def paged(request: HttpRequest, rows: QuerySet[M], size: int) -> "Page[M]":

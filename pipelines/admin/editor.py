@@ -11,7 +11,7 @@ from contexts.admin.base import actor_of, require, show
 from contexts.core.errors import BadInput, ContextError, NotFound, Stale
 from contexts.core.limits import check_json, json_text, make_storable
 from contexts.models import Page, StoredMiniBank
-from pipelines.admin.common import PIPELINE_CRUMBS, done, find_pipeline
+from pipelines.admin.common import PIPELINE_CRUMBS, done, find_pipeline, version_seen
 from pipelines.admin.diagram import Diagram
 from pipelines.admin.run_form import RunForm
 from pipelines.admin.runs import run_context
@@ -101,8 +101,7 @@ class Editor:
         try:
             if pipeline is None:
                 return create_pipeline(self.draft.data, actor=actor)
-            version = self.request.POST.get("version", "")
-            expected = int(version) if version.isdecimal() and len(version) < 10 else None
+            expected = version_seen(self.request)
             return update_pipeline(pipeline.name, self.draft.data, actor=actor, expected_version=expected)
         except Stale:
             current = find_pipeline(pipeline.pk if pipeline else None).current

@@ -7,11 +7,11 @@ from typing import Any
 from django import forms
 from django.http import HttpRequest, HttpResponse
 
-from contexts.admin.base import errors_on, show
+from contexts.admin.base import errors_on, find, show
 from contexts.core.limits import check_json, make_storable
 from contexts.storage.connection import release_connection
-from pipelines.admin.common import MappingField, done, find
-from pipelines.admin.row_form import RowForm
+from pipelines.admin.common import MappingField, done
+from pipelines.admin.row_form import DefinitionForm
 from pipelines.engine.model import Message, ModelError, ModelRequest
 from pipelines.models import LanguageModel
 from pipelines.providers.secrets import scrub
@@ -27,7 +27,7 @@ SECTIONS = {
 }
 
 
-class ModelForm(RowForm[LanguageModel]):
+class ModelForm(DefinitionForm[LanguageModel]):
     kind = LanguageModel
     together = (("provider", "model_id", "base_url", "region", "api_key_env"),)
 

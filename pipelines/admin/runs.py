@@ -11,9 +11,9 @@ from django.db.models.functions import Left
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
-from contexts.admin.base import actor_of, show
+from contexts.admin.base import actor_of, find, show
 from pipelines import runs
-from pipelines.admin.common import done, find, url_of
+from pipelines.admin.common import done, url_of
 from pipelines.admin.trace import step_tree
 from pipelines.models import Run, RunPage, RunStep, StoredPipeline
 

@@ -9,11 +9,11 @@ from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
-from contexts.admin.base import actor_of, show
+from contexts.admin.base import actor_of, find, show
 from contexts.admin.fields import Text
 from contexts.core.errors import BadInput
-from pipelines.admin.common import MappingField, done, find, paged, url_of
-from pipelines.admin.row_form import RowForm
+from pipelines.admin.common import MappingField, done, paged, url_of
+from pipelines.admin.row_form import DefinitionForm
 from pipelines.models import Firing, Schedule, StoredPipeline
 from pipelines.services import schedules
 
@@ -21,7 +21,7 @@ PER_PAGE = 25
 FIRINGS_PER_PAGE = 10
 
 
-class ScheduleForm(RowForm[Schedule]):
+class ScheduleForm(DefinitionForm[Schedule]):
     """Pausing is not here, so that saving an old form cannot restart a schedule that someone has paused."""
 
     kind = Schedule

@@ -6,8 +6,8 @@ from django.db.models import OuterRef, Subquery
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
-from contexts.admin.base import actor_of, posted, show
-from pipelines.admin.common import PIPELINE_CRUMBS, done, find, find_pipeline, paged, url_of
+from contexts.admin.base import actor_of, find, posted, show
+from pipelines.admin.common import PIPELINE_CRUMBS, done, find_pipeline, paged, url_of
 from pipelines.admin.run_form import RunForm
 from pipelines.admin.runs import of_pipeline
 from pipelines.engine.content import as_text

@@ -4,8 +4,8 @@ import difflib
 
 from django.http import HttpRequest, HttpResponse
 
-from contexts.admin.base import actor_of, show
-from pipelines.admin.common import PIPELINE_CRUMBS, done, find, find_pipeline, paged, url_of
+from contexts.admin.base import actor_of, find, show
+from pipelines.admin.common import PIPELINE_CRUMBS, done, find_pipeline, paged, url_of, version_seen
 from pipelines.definitions.files import dump_yaml
 from pipelines.services.pipelines import update_pipeline
 
@@ -35,7 +35,9 @@ def show_version(request: HttpRequest, pk: int, number: int) -> HttpResponse:
     # Apps call a pipeline by its name, so going back does not undo a rename.
     restored = version.definition | {"name": pipeline.name}
     if request.method == "POST":
-        saved = update_pipeline(pipeline.name, restored, actor=actor_of(request))
+        saved = update_pipeline(
+            pipeline.name, restored, actor=actor_of(request), expected_version=version_seen(request)
+        )
         return done(
             request, f"Restored version {number} as version {saved.current.number}.", "storedpipeline_versions", pk
         )

@@ -6,17 +6,17 @@ from typing import Any
 from django import forms
 from django.http import HttpRequest, HttpResponse
 
-from contexts.admin.base import show
+from contexts.admin.base import find, show
 from contexts.admin.paging import ROWS, url_with
 from contexts.core.limits import convert
-from pipelines.admin.common import done, find
-from pipelines.admin.row_form import RowForm
+from pipelines.admin.common import done
+from pipelines.admin.row_form import DefinitionForm
 from pipelines.models import Delivery, Webhook
 from pipelines.services import webhooks
 from pipelines.services.pipelines import users_of
 
 
-class WebhookForm(RowForm[Webhook]):
+class WebhookForm(DefinitionForm[Webhook]):
     kind = Webhook
     together = (("address", "secret_env"),)
 

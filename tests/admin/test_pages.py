@@ -129,7 +129,7 @@ def test_a_minibank_is_made_reordered_and_deleted(admin_client):
 
     update_minibank("Sea", pages=["Tides"], actor=PYTHON)
     warned = saved.press("Save", pages="Tides\nVale, the Elder")
-    assert "Someone else changed its pages" in warned.text
+    assert "Pages, theirs Tides" in warned.text
     saved = warned.press("Save")
     assert StoredMiniBank.objects.get().pages == ["Tides", "Vale, the Elder"]
 

@@ -1,0 +1,39 @@
+"""Showing both values when someone else has changed a field that was edited in a form."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from django import forms
+
+from contexts.admin.differences import FieldDifference, as_text
+from contexts.admin.fields import EditForm
+from contexts.services.editing import Overtaken
+
+
+class Clash(FieldDifference):
+    """Its `name` is already the form's label."""
+
+    @property
+    def label(self) -> str:
+        return self.name
+
+
+@contextmanager
+def clashes_on(form: EditForm) -> Iterator[None]:
+    """Turn Overtaken into `form.clashes`, for `parts/clashes.html`. Saving the form again then replaces theirs."""
+    try:
+        yield
+    except Overtaken as clash:
+        edits = form.edits()
+        form.rebase(clash.theirs)
+        form.clashes = [
+            Clash(str(form[name].label), _shown(form, name, theirs), _shown(form, name, edits[name]))
+            for name, theirs in clash.theirs.items()
+        ]
+
+
+def _shown(form: EditForm, name: str, value: Any) -> str:
+    field = form.fields[name]
+    labels: Any = field.choices if type(field) is forms.ChoiceField else ()
+    return next((str(label) for choice, label in labels if choice == value), as_text(name, value))
