@@ -3,6 +3,7 @@
 from typing import get_args
 
 from django import forms
+from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
@@ -63,5 +64,8 @@ def conversation(request: HttpRequest, page_id: int) -> HttpResponse:
 
 def _write(request: HttpRequest, page: Page, change: Change, said: str) -> HttpResponse:
     saved = change_page(page.key, [change], actor=actor_of(request))
-    announce(request, said, if_written(page, saved))
+    if saved.version > page.version:
+        announce(request, said, [saved])
+    else:
+        messages.warning(request, "Nothing was deleted: someone else had already changed or deleted it.")
     return redirect(request.get_full_path())

@@ -15,7 +15,7 @@ from contexts.core.changes import Change
 from contexts.core.errors import BadInput
 from contexts.core.snapshot import Snapshot
 from contexts.models import Proposal
-from contexts.services.proposals import accept_proposal, changes_by_page, get_proposal, reject_proposal
+from contexts.services.proposals import accept_proposal, changes_by_page, get_proposal, reject_proposal, review_digest
 from contexts.storage.reading import read_pages
 
 LISTED = 200
@@ -49,7 +49,7 @@ def review(request: HttpRequest, proposal_id: int) -> HttpResponse:
         for key, page in pages.items()
     ]
     crumbs = [("Proposals", reverse("admin:contexts_proposal_changelist"))]
-    context = {"proposal": proposal, "pending": pending, "sections": sections}
+    context = {"proposal": proposal, "pending": pending, "sections": sections, "digest": review_digest(changes, pages)}
     return show(request, "admin/contexts/proposal.html", f"Proposal {proposal.pk}", crumbs, status=200, **context)
 
 
@@ -65,7 +65,7 @@ def _foreseen(page: Snapshot, changes: list[Change]) -> Iterator[Difference]:
 def _decide(request: HttpRequest, proposal_id: int) -> HttpResponse:
     if "accept" in request.POST:
         require(request, CHANGE)
-        proposal = accept_proposal(proposal_id, actor=actor_of(request))
+        proposal = accept_proposal(proposal_id, actor=actor_of(request), reviewed=request.POST["accept"] or None)
     elif "reject" in request.POST:
         proposal = reject_proposal(proposal_id, actor=actor_of(request))
     else:

@@ -57,7 +57,7 @@ class _Import:
 
     def accept(self, etag: str) -> HttpResponse:
         partial = self.request.POST["accept"] == "partial"
-        report = self.run(accept_partial=partial, expected=[etag] if self.target else None)
+        report = self.run(accept_partial=partial, expected=[etag if self.target else ""])
         self.uploads.discard(self.key, self.token)
         page = get_page(self.key, actor=actor_of(self.request))
         said = f"Imported: {counted(report.added)} added, {report.updated:,} updated, {report.unchanged:,} unchanged."
@@ -69,13 +69,15 @@ class _Import:
         return redirect(page_url(page))
 
     def preview(self) -> dict[str, Any]:
+        # It may have been made or changed since this request began, which is why an accepted import was refused.
+        target = Page.objects.live().filter(key=self.key).first()
         report = self.run(dry_run=True)
         columns = report.sheet.columns if report.sheet else {}
         offered = dict.fromkeys([*SHEET_FIELDS, *columns])
         return {
             "report": report,
             "upload": self.token,
-            "etag": self.target.etag if self.target else "",
+            "etag": target.etag if target else "",
             "columns": [(name, FieldDifference(name, "", "").label, columns.get(name)) for name in offered],
             "differences": [
                 Difference(one.change, one.key, [FieldDifference(f.field, f.before, f.after) for f in one.fields])

@@ -7,11 +7,13 @@ from django.db import transaction
 from django.utils import timezone
 
 from contexts.access import Actor
-from contexts.core.changes import Change, encode_changes, entry_keys
-from contexts.core.errors import Conflict, NotFound
+from contexts.core.changes import Change, RemoveEntry, SetEntry, encode_changes, entry_keys
+from contexts.core.errors import Conflict, NotFound, Stale
 from contexts.core.hits import quoted
+from contexts.core.snapshot import Snapshot
 from contexts.core.writeback import fingerprint
 from contexts.models import Proposal, ProposedChange
+from contexts.services.bulk import Plan
 from contexts.storage.writing import LockedPage, lock_pages
 
 
@@ -56,8 +58,22 @@ def changes_by_page(proposal: Proposal) -> dict[str, list[Change]]:
     return dict(changes)
 
 
-def accept_proposal(proposal_id: int, *, actor: Actor) -> Proposal:
-    """Apply all its changes to the pages as they are now. A page that is missing is made."""
+def review_digest(changes: Mapping[str, list[Change]], pages: Mapping[str, Snapshot]) -> str:
+    """Differs once an entry that they would replace or delete has changed. An append or increment loses nothing."""
+    entries = (
+        pages[key].entries.get(change.key)
+        for key in changes
+        for change in changes[key]
+        if isinstance(change, SetEntry | RemoveEntry)
+    )
+    return Plan([entry for entry in entries if entry], []).digest
+
+
+def accept_proposal(proposal_id: int, *, actor: Actor, reviewed: str | None = None) -> Proposal:
+    """Apply all its changes to the pages as they are now. A page that is missing is made.
+
+    `reviewed` is the `review_digest` of what the curator was shown.
+    """
     while True:
         proposal = get_proposal(proposal_id, actor=actor)
         with lock_pages(proposal.changes.values_list("page_key", flat=True), actor) as pages:
@@ -65,9 +81,16 @@ def accept_proposal(proposal_id: int, *, actor: Actor) -> Proposal:
             # Otherwise a page was renamed while this waited for its lock.
             if changes.keys() == pages.keys():
                 _decide(proposal, Proposal.Status.ACCEPTED, actor)
+                if reviewed is not None:
+                    _check_reviewed(changes, pages, reviewed)
                 for key, page in pages.items():
                     _apply(proposal, changes[key], page)
                 return proposal
+
+
+def _check_reviewed(changes: Mapping[str, list[Change]], pages: Mapping[str, LockedPage], reviewed: str) -> None:
+    if review_digest(changes, {key: page.excerpt(changes[key]) for key, page in pages.items()}) != reviewed:
+        raise Stale("Not accepted: an entry changed after you opened this proposal. Review it again.")
 
 
 def _apply(proposal: Proposal, changes: list[Change], page: LockedPage) -> None:
