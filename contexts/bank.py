@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, TypeVar
 from contexts.access import current_actor
 from contexts.backends.base import Backend, HeldPage, StorageMode
 from contexts.backends.memory import Memory
+from contexts.core.checks import check_key
 from contexts.core.errors import BadInput, Conflict, ContextError, Stale
-from contexts.core.limits import check_key
 from contexts.core.merging import difference
 from contexts.core.minibank import MiniBank
 from contexts.core.snapshot import Snapshot

@@ -9,8 +9,8 @@ from django.db.models.functions import Now
 from django.utils import timezone
 
 from contexts.access import Actor
+from contexts.core.checks import check_key
 from contexts.core.errors import BadInput
-from contexts.core.limits import check_key
 
 SECRET_PREFIX = "tp_"
 

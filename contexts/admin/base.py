@@ -16,8 +16,8 @@ from django.urls import URLPattern, path, reverse
 from django.utils.http import url_has_allowed_host_and_scheme
 
 from contexts.access import Actor
+from contexts.core.checks import check_text
 from contexts.core.errors import Conflict, ContextError, Forbidden, NotFound
-from contexts.core.limits import check_text
 
 M = TypeVar("M", bound=Model)
 View = Callable[..., HttpResponseBase]

@@ -12,7 +12,7 @@ from contexts.admin.filters import ORDER_LABELS, STATE_LABELS, query_in
 from contexts.admin.frame import SUGGESTIONS, entries_of, last_budget, live_page, packed, show_page, undo_token
 from contexts.admin.paging import ROWS, url_with
 from contexts.core.errors import BadInput
-from contexts.core.limits import convert, json_text, parse_json
+from contexts.core.json_io import convert, json_text, parse_json
 from contexts.services.browsing import Place, Row, browse, entry_tokens, matching, totals
 from contexts.services.editing import Overtaken, edit_entry
 

@@ -9,7 +9,7 @@ from django import forms
 from django.http import QueryDict
 
 from contexts.core.errors import BadInput
-from contexts.core.limits import convert, parse_json
+from contexts.core.json_io import convert, parse_json
 
 _LINE_BREAK = re.compile(r"\r\n?|\n")
 

@@ -2,7 +2,8 @@
 
 from django.http import QueryDict
 
-from contexts.core.limits import LIMITS, check_text
+from contexts.core.checks import check_text
+from contexts.core.limits import LIMITS
 from contexts.services.browsing import Query
 
 ORDER_LABELS = {

@@ -12,8 +12,8 @@ from contexts.admin.fields import Text
 from contexts.admin.frame import announce, if_written, live_page, show_page
 from contexts.admin.paging import newest_first
 from contexts.core.changes import AddElement, AddTurn, Change, RemoveElement, RemoveTurn
+from contexts.core.checks import check_key, check_text
 from contexts.core.entry import Element, Role, Turn
-from contexts.core.limits import check_key, check_text
 from contexts.models import Page
 from contexts.services.editing import rewrite_element
 from contexts.services.pages import change_page

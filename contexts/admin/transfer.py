@@ -13,9 +13,10 @@ from contexts.admin.base import actor_of, errors_on, posted, require, show
 from contexts.admin.differences import Difference, FieldDifference
 from contexts.admin.fields import Line
 from contexts.admin.frame import ADD, CHANGE, all_pages, announce, counted, live_page, page_url, show_page
+from contexts.core.checks import check_key
 from contexts.core.entry import new_id
 from contexts.core.errors import BadInput
-from contexts.core.limits import LIMITS, MB, check_key
+from contexts.core.limits import LIMITS, MB
 from contexts.models import Page
 from contexts.services.pages import get_page
 from contexts.services.transfer import EXPORT_FORMATS, SHEET_FIELDS, ImportReport, export_page, import_page

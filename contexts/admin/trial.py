@@ -10,8 +10,9 @@ from django.http import HttpRequest, HttpResponse
 from contexts.admin.base import actor_of, errors_on, posted, show
 from contexts.admin.fields import Keys, Line, Text
 from contexts.admin.frame import all_pages, last_budget, live_page, open_url, remember_budget, show_page
+from contexts.core.checks import check_key, check_text
 from contexts.core.errors import BadInput
-from contexts.core.limits import LIMITS, check_key, check_text
+from contexts.core.limits import LIMITS
 from contexts.models import Page
 from contexts.services.explaining import Span, Trial
 from contexts.services.minibanks import get_minibank

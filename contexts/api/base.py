@@ -24,7 +24,7 @@ from contexts.api.paging import ListQuery, paginate
 from contexts.api.requests import LeaveUnread, Precondition, read_form, read_json, read_parameters
 from contexts.api.shapes import Input, Listing
 from contexts.core.errors import BadInput, NotFound, Stale
-from contexts.core.limits import convert
+from contexts.core.json_io import convert
 from contexts.core.segments import segment
 from contexts.services.pages import check_entry_count
 

@@ -8,8 +8,8 @@ from django.http.multipartparser import MultiPartParserError
 from msgspec import Struct
 from rest_framework.exceptions import APIException, Throttled
 
+from contexts.core.checks import make_storable
 from contexts.core.errors import BadInput, Conflict, ContextError, Forbidden, NotFound, Stale
-from contexts.core.limits import make_storable
 
 MAX_MESSAGE_CHARACTERS = 2_000
 

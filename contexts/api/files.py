@@ -7,8 +7,9 @@ from msgspec import Meta, field
 from contexts.api.access import CREATE, READ, WRITE
 from contexts.api.base import ApiView, Operation
 from contexts.api.shapes import Input
+from contexts.core.checks import check_choice, check_json
 from contexts.core.errors import BadInput
-from contexts.core.limits import check_choice, check_json, convert, parse_json
+from contexts.core.json_io import convert, parse_json
 from contexts.services.transfer import EXPORT_FORMATS, ImportReport, export_page, import_page
 
 

@@ -11,8 +11,8 @@ from django.http import HttpRequest
 from msgspec import Meta
 
 from contexts.api.shapes import Input, Listing
+from contexts.core.checks import check_json
 from contexts.core.errors import BadInput, NotFound
-from contexts.core.limits import check_json
 
 
 class ListQuery(Input, kw_only=True):

@@ -12,8 +12,10 @@ from msgspec import structs
 from rest_framework.parsers import BaseParser
 
 from contexts.api.errors import TooLarge, UnsupportedMediaType
+from contexts.core.checks import check_json, check_text
 from contexts.core.errors import BadInput
-from contexts.core.limits import LIMITS, check_containers, check_json, check_text, convert, parse_json
+from contexts.core.json_io import check_containers, convert, parse_json
+from contexts.core.limits import LIMITS
 
 
 class LeaveUnread(BaseParser):

@@ -6,10 +6,11 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 from contexts.api.access import READ
 from contexts.api.base import ApiView, Operation
 from contexts.api.shapes import Input
+from contexts.core.checks import check_json, check_text
 from contexts.core.entry import Role
 from contexts.core.errors import BadInput
 from contexts.core.hits import Dropped
-from contexts.core.limits import LIMITS, check_json, check_text
+from contexts.core.limits import LIMITS
 from contexts.services.minibanks import get_minibank
 from contexts.services.selecting import DEFAULT_BUDGET, try_selection
 

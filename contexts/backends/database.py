@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from contexts.access import Actor
+from contexts.core.checks import check_key, check_text
 from contexts.core.errors import NotFound
-from contexts.core.limits import check_key, check_text
 from contexts.core.snapshot import Snapshot
 from contexts.core.writeback import OnConflict, PageWrite, WriteResult, uids_read, write_back
 from contexts.models import Page

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct, structs
 
 from contexts.core.entry import Element, LoreEntry, Turn
-from contexts.core.limits import json_text
+from contexts.core.json_io import json_text
 
 Scheme = Literal["emplace", "append", "preserve", "immutable"]
 SCHEMES: tuple[Scheme, ...] = get_args(Scheme)

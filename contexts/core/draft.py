@@ -22,9 +22,11 @@ from contexts.core.changes import (
     SetEntry,
     TruncateEntry,
 )
+from contexts.core.checks import check_key, check_text
 from contexts.core.entry import KEY_LISTS, Element, LoreEntry, Turn, check_entry, make_settings
 from contexts.core.errors import BadInput
-from contexts.core.limits import LIMITS, check_key, check_text, convert, too_many_entries
+from contexts.core.json_io import convert
+from contexts.core.limits import LIMITS, too_many_entries
 from contexts.core.shelf import Origin, ShelfDraft
 from contexts.core.snapshot import Snapshot
 

@@ -7,8 +7,10 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
+from contexts.core.checks import check_json, check_key, check_text
 from contexts.core.errors import BadInput
-from contexts.core.limits import LIMITS, check_json, check_key, check_text, convert
+from contexts.core.json_io import convert
+from contexts.core.limits import LIMITS
 
 Recall = Literal["triggered", "all", "search"]
 Role = Literal["user", "assistant", "system", "developer", "agent"]

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from contexts.core.limits import convert, json_text, parse_json
+from contexts.core.json_io import convert, json_text, parse_json
 from contexts.core.window import ContextWindow
 
 

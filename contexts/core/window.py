@@ -22,7 +22,7 @@ from contexts.core.changes import (
 from contexts.core.draft import Draft
 from contexts.core.entry import Element, LoreEntry, PageSettings, Role, Turn
 from contexts.core.errors import BadInput
-from contexts.core.limits import convert, json_text, parse_json
+from contexts.core.json_io import convert, json_text, parse_json
 from contexts.core.merging import merge_changes
 from contexts.core.selection import select_lore
 from contexts.core.shelf import Origin

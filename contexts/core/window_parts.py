@@ -6,9 +6,10 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from contexts.core.changes import REMOVALS, AddElement, AddTurn, Change, RemoveEntry, SetEntry
+from contexts.core.checks import check_text
 from contexts.core.entry import Element, LoreEntry, Turn
 from contexts.core.errors import BadInput
-from contexts.core.limits import check_text, convert
+from contexts.core.json_io import convert
 from contexts.core.merging import element_changes, turn_changes
 from contexts.core.shelf import Shelf
 

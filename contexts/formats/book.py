@@ -6,9 +6,10 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from contexts.core.checks import check_json, make_storable
 from contexts.core.entry import Element, LoreEntry, Turn
 from contexts.core.errors import BadInput
-from contexts.core.limits import LIMITS, check_json, make_storable
+from contexts.core.limits import LIMITS
 from contexts.formats.report import MAX_LISTED, Behaviour, Problem, Progress, Sheet
 
 T = TypeVar("T")

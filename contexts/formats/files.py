@@ -12,7 +12,8 @@ from decimal import Decimal
 from typing import Any
 
 from contexts.core.errors import BadInput
-from contexts.core.limits import LIMITS, check_containers
+from contexts.core.json_io import check_containers
+from contexts.core.limits import LIMITS
 from contexts.formats import agnai, native, novelai, risu, sheets, tables, tavern, tpipe
 from contexts.formats.book import Book
 from contexts.formats.report import Progress

@@ -4,9 +4,10 @@ from typing import Any
 
 import msgspec
 
+from contexts.core.checks import check_key, check_text
 from contexts.core.entry import Element, LoreEntry, Turn, make_entry, make_settings
 from contexts.core.errors import BadInput
-from contexts.core.limits import check_key, check_text, convert
+from contexts.core.json_io import convert
 from contexts.core.snapshot import Snapshot
 from contexts.formats.book import Book, pretty_json
 

@@ -9,7 +9,8 @@ from msgspec import structs
 from contexts.core.changes import AddElement, AddTurn, Change, Configure, SetEntry
 from contexts.core.entry import Element, LoreEntry, PageSettings, Turn, new_id
 from contexts.core.errors import BadInput
-from contexts.core.limits import LIMITS, json_text
+from contexts.core.json_io import json_text
+from contexts.core.limits import LIMITS
 from contexts.core.snapshot import Snapshot
 from contexts.formats.book import FORMAT_NAMES, KEYED_FORMATS, Book, shorten
 from contexts.formats.identity import kept_in, pair_by_key, pair_by_source, source_of

@@ -7,9 +7,10 @@ from collections.abc import Collection, Mapping
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
+from contexts.core.checks import check_text
 from contexts.core.entry import LoreEntry, check_entry
 from contexts.core.errors import BadInput
-from contexts.core.limits import LIMITS, check_text
+from contexts.core.limits import LIMITS
 from contexts.formats.book import shorten
 
 WEIGHTS = (-(2**63), 2**63 - 1)

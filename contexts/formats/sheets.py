@@ -10,7 +10,7 @@ from typing import Any, get_args
 from contexts.core.entry import KEY_LISTS, LoreEntry, SecondaryLogic, make_entry
 from contexts.core.errors import BadInput
 from contexts.core.hits import quoted
-from contexts.core.limits import json_text, parse_json
+from contexts.core.json_io import json_text, parse_json
 from contexts.core.snapshot import Snapshot
 from contexts.formats.book import Book, check_entry_count, shorten
 from contexts.formats.columns import FIELDS, check_columns, map_columns, mapping_fault

@@ -2,9 +2,9 @@
 
 from typing import Any, get_args
 
+from contexts.core.checks import check_json, check_key
 from contexts.core.entry import LoreEntry, Role, Turn, new_id
 from contexts.core.errors import BadInput
-from contexts.core.limits import check_json, check_key
 from contexts.core.snapshot import Snapshot
 from contexts.formats.book import Book, pretty_json
 from contexts.formats.identity import kept_in

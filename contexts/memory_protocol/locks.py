@@ -3,8 +3,8 @@
 from msgspec import Struct
 
 from contexts.access import Actor
+from contexts.core.checks import check_key
 from contexts.core.errors import NotFound
-from contexts.core.limits import check_key
 from contexts.core.minibank import split_keys
 from contexts.models import MemoryLock
 from contexts.services.receipts import digest_of

@@ -7,9 +7,10 @@ from typing import Any
 
 from msgspec import Struct
 
+from contexts.core.checks import check_text
 from contexts.core.entry import LoreEntry
 from contexts.core.errors import BadInput
-from contexts.core.limits import check_text, convert
+from contexts.core.json_io import convert
 from contexts.core.minibank import split_keys
 from contexts.core.triggers import compile_pattern
 from contexts.formats import tpipe

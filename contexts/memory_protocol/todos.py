@@ -6,8 +6,9 @@ import msgspec
 from msgspec import Struct
 
 from contexts.access import Actor
+from contexts.core.checks import check_json, check_key
 from contexts.core.errors import NotFound
-from contexts.core.limits import check_json, check_key, convert, json_text
+from contexts.core.json_io import convert, json_text
 from contexts.memory_protocol import versions
 from contexts.models import TodoList, within_prefixes
 from contexts.services.receipts import digest_of, find_receipt, keep_receipt

@@ -10,8 +10,9 @@ from contexts.api.base import ApiView, Operation, json_response
 from contexts.api.errors import Failure
 from contexts.api.requests import check_size
 from contexts.backends.database import Database
+from contexts.core.checks import check_key
 from contexts.core.errors import BadInput, ContextError
-from contexts.core.limits import check_containers, check_key, convert, parse_json
+from contexts.core.json_io import check_containers, convert, parse_json
 from contexts.memory_protocol import locks, pages, queries, todos
 from contexts.services.pages import delete_page
 

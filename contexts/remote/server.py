@@ -15,9 +15,9 @@ from contexts.access import current_actor
 from contexts.backends.base import StorageMode
 from contexts.core.cache import DEFAULT_BYTES, PageCache
 from contexts.core.changes import Change, without_position
+from contexts.core.checks import check_key, check_text
 from contexts.core.entry import new_id
 from contexts.core.errors import Conflict, RemoteError
-from contexts.core.limits import check_key, check_text
 from contexts.core.merging import difference
 from contexts.core.segments import segment
 from contexts.core.snapshot import Snapshot

@@ -7,9 +7,9 @@ from msgspec import structs
 
 from contexts.access import Actor
 from contexts.core.changes import AddElement, RemoveElement
+from contexts.core.checks import check_key
 from contexts.core.entry import Element, LoreEntry
 from contexts.core.errors import NotFound, Stale
-from contexts.core.limits import check_key
 from contexts.models import Entry, Page
 from contexts.services.entries import get_entry, update_entry
 from contexts.services.history import undo_revision

@@ -7,10 +7,11 @@ from django.db.models import Q
 
 from contexts.access import Actor
 from contexts.core.changes import Change, RemoveEntry, SetEntry
+from contexts.core.checks import check_key
 from contexts.core.draft import Draft
 from contexts.core.entry import LoreEntry, make_entry
 from contexts.core.errors import Conflict, NotFound, Stale
-from contexts.core.limits import LIMITS, check_key, too_many_entries
+from contexts.core.limits import LIMITS, too_many_entries
 from contexts.models import Entry, Page
 from contexts.services.pages import Expected, change_page, check_current, entry_changes, get_page
 from contexts.storage.writing import lock_page

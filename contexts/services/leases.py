@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from datetime import timedelta
 
 from contexts.access import Actor
-from contexts.core.limits import check_key, json_text
+from contexts.core.checks import check_key
+from contexts.core.json_io import json_text
 from contexts.services.receipts import digest_of
 from contexts.storage.connection import query, release_connection
 from contexts.storage.writing import lock_pages

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from django.db import IntegrityError, transaction
 
 from contexts.access import Actor
+from contexts.core.checks import check_key
 from contexts.core.errors import BadInput, Conflict, NotFound
-from contexts.core.limits import LIMITS, check_key
+from contexts.core.limits import LIMITS
 from contexts.models import MiniBankPage, Page, StoredMiniBank
 from contexts.storage.writing import lock_minibanks
 

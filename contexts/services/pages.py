@@ -9,10 +9,11 @@ from django.utils import timezone
 
 from contexts.access import Actor
 from contexts.core.changes import SCHEMES, AddElement, Change, Configure, Scheme, SetEntry
+from contexts.core.checks import check_choice, check_key, check_text
 from contexts.core.entry import Element, make_entry
 from contexts.core.errors import BadInput, Conflict, NotFound, Stale
 from contexts.core.garbage import collector_paused
-from contexts.core.limits import LIMITS, check_choice, check_key, check_text, too_many_entries
+from contexts.core.limits import LIMITS, too_many_entries
 from contexts.core.merging import as_changes, element_changes, under_scheme
 from contexts.core.snapshot import Snapshot
 from contexts.models import FormerKey, MiniBankPage, Page, ProposedChange, StoredMiniBank

@@ -8,8 +8,9 @@ from django.db.models import Q
 from django.dispatch import Signal
 
 from contexts.access import PYTHON, Actor
+from contexts.core.checks import check_key
 from contexts.core.errors import NotFound
-from contexts.core.limits import check_key, json_text
+from contexts.core.json_io import json_text
 from contexts.models import (
     FormerKey,
     LeaseTicket,

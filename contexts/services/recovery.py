@@ -10,7 +10,7 @@ from contexts.access import Actor
 from contexts.core.changes import Change, RemoveEntry, SetEntry, decode_changes
 from contexts.core.entry import LoreEntry
 from contexts.core.errors import Conflict, NotFound
-from contexts.core.limits import json_text
+from contexts.core.json_io import json_text
 from contexts.core.shelf import Shelf
 from contexts.models import Page, Revision
 from contexts.storage.writing import lock_page

@@ -8,10 +8,11 @@ import msgspec
 
 from contexts.access import Actor
 from contexts.core.changes import AppendEntry, Change, IncrementEntry, TruncateEntry, target_of
+from contexts.core.checks import check_json, check_key, check_text
 from contexts.core.draft import Draft
 from contexts.core.entry import make_entry
 from contexts.core.errors import BadInput, Stale
-from contexts.core.limits import check_json, check_key, check_text, json_text
+from contexts.core.json_io import json_text
 from contexts.core.snapshot import Snapshot
 from contexts.core.writeback import NOTHING_WRITTEN, PageWrite, Renamed, Seen, StepChange, write_back
 from contexts.remote import wire

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from contexts.access import Actor
+from contexts.core.checks import check_choice, check_key
 from contexts.core.garbage import collector_paused
-from contexts.core.limits import check_choice, check_key
 from contexts.formats import native, sheets, tpipe, world_info
 from contexts.formats.files import read_file
 from contexts.formats.reconcile import Plan

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from contexts.access import Actor
 from contexts.core.changes import AddTurn, RemoveTurn
+from contexts.core.checks import check_key
 from contexts.core.entry import Turn
 from contexts.core.errors import NotFound
-from contexts.core.limits import check_key
 from contexts.models import ConversationTurn, Page
 from contexts.services.pages import Expected, change_page, check_current
 from contexts.storage.writing import lock_page

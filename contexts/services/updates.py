@@ -7,7 +7,8 @@ from typing import Any
 import msgspec
 
 from contexts.access import Actor
-from contexts.core.limits import check_key, json_text
+from contexts.core.checks import check_key
+from contexts.core.json_io import json_text
 from contexts.core.snapshot import Snapshot
 from contexts.remote.wire import PageUpdate, PageVersion, WholePage
 from contexts.storage.connection import query

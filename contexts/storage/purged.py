@@ -6,7 +6,7 @@ import time
 
 from django.db import Error as DatabaseError
 
-from contexts.core.limits import json_text
+from contexts.core.json_io import json_text
 from contexts.storage.cache import page_cache
 from contexts.storage.connection import borrowed_connection, query
 

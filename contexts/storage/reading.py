@@ -10,9 +10,10 @@ import msgspec
 from contexts.access import Actor
 from contexts.core.cache import Cached
 from contexts.core.changes import decode_changes
+from contexts.core.checks import check_key
 from contexts.core.draft import Draft
 from contexts.core.entry import PageSettings
-from contexts.core.limits import check_key, json_text
+from contexts.core.json_io import json_text
 from contexts.core.shelf import Origin
 from contexts.core.snapshot import Snapshot
 from contexts.storage.cache import page_cache

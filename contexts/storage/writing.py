@@ -14,10 +14,12 @@ from django.db.models import QuerySet
 
 from contexts.access import Actor
 from contexts.core.changes import Change, decode_changes, encode_changes, entry_keys, target_of
+from contexts.core.checks import check_key
 from contexts.core.draft import Draft
 from contexts.core.entry import PageSettings
 from contexts.core.errors import BadInput, NotFound
-from contexts.core.limits import LIMITS, check_key, json_text, too_many_entries
+from contexts.core.json_io import json_text
+from contexts.core.limits import LIMITS, too_many_entries
 from contexts.core.shelf import Origin
 from contexts.core.snapshot import Snapshot
 from contexts.models import Page, StoredMiniBank

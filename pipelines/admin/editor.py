@@ -8,8 +8,9 @@ from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.template.loader import render_to_string
 
 from contexts.admin.base import actor_of, require, show
+from contexts.core.checks import check_json, make_storable
 from contexts.core.errors import BadInput, ContextError, NotFound, Stale
-from contexts.core.limits import check_json, json_text, make_storable
+from contexts.core.json_io import json_text
 from contexts.models import Page, StoredMiniBank
 from pipelines.admin.common import PIPELINE_CRUMBS, done, find_pipeline, version_seen
 from pipelines.admin.diagram import Diagram

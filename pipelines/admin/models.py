@@ -8,7 +8,7 @@ from django import forms
 from django.http import HttpRequest, HttpResponse
 
 from contexts.admin.base import errors_on, find, show
-from contexts.core.limits import check_json, make_storable
+from contexts.core.checks import check_json, make_storable
 from contexts.storage.connection import release_connection
 from pipelines.admin.common import MappingField, done
 from pipelines.admin.row_form import DefinitionForm

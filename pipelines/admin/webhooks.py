@@ -8,7 +8,7 @@ from django.http import HttpRequest, HttpResponse
 
 from contexts.admin.base import find, show
 from contexts.admin.paging import ROWS, url_with
-from contexts.core.limits import convert
+from contexts.core.json_io import convert
 from pipelines.admin.common import done
 from pipelines.admin.row_form import DefinitionForm
 from pipelines.models import Delivery, Webhook

@@ -11,7 +11,7 @@ from contexts.api.base import ApiView, Operation
 from contexts.api.paging import ListQuery, where_given
 from contexts.api.shapes import Input, fields_of, fields_of_model, list_of, output
 from contexts.core.errors import BadInput, NotFound
-from contexts.core.limits import convert
+from contexts.core.json_io import convert
 from contexts.core.writeback import WriteResult
 from pipelines import runs
 from pipelines.api.crowding import check_room_to_wait

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from django.http import StreamingHttpResponse
 
-from contexts.core.limits import json_text
+from contexts.core.json_io import json_text
 
 MEDIA_TYPE = "text/event-stream"
 # Failing to send this is also how the server learns that a client has gone.

@@ -5,9 +5,10 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 from contexts.api.shapes import Input
+from contexts.core.checks import check_json
 from contexts.core.entry import INSTRUCTING_ROLES, Turn
 from contexts.core.errors import BadInput
-from contexts.core.limits import check_json, convert
+from contexts.core.json_io import convert
 from pipelines.engine.host import Answering
 
 # They bear on billing, caching or speed, or only on a parameter that is itself refused.

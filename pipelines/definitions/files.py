@@ -6,8 +6,9 @@ from typing import Any
 
 import yaml
 
+from contexts.core.checks import check_text
 from contexts.core.errors import BadInput
-from contexts.core.limits import LIMITS, check_text
+from contexts.core.limits import LIMITS
 
 # How much aliases may add to a text, counted in characters plus a fixed cost for each value.
 MAX_ALIASED = 10_000_000

@@ -2,8 +2,8 @@
 
 from pydantic import ValidationError
 
+from contexts.core.checks import check_json
 from contexts.core.errors import BadInput
-from contexts.core.limits import check_json
 from pipelines.definitions.schema import STEP_KINDS, Definition
 
 

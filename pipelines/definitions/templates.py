@@ -8,8 +8,8 @@ from typing import Any
 
 from minijinja import Environment, TemplateError
 
+from contexts.core.checks import check_key
 from contexts.core.errors import BadInput
-from contexts.core.limits import check_key
 from pipelines.definitions.bounds import bounded, factor
 from pipelines.definitions.plain import as_data, sealed
 from pipelines.engine.content import Content, as_text, to_json

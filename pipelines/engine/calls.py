@@ -7,8 +7,9 @@ from typing import Any
 
 from msgspec import structs
 
+from contexts.core.checks import make_storable
 from contexts.core.errors import BadInput
-from contexts.core.limits import json_text, make_storable
+from contexts.core.json_io import json_text
 from pipelines.engine.errors import PipelineError
 from pipelines.engine.execution import Frame
 from pipelines.engine.model import Finish, Message, Model, ModelError, ModelRequest, Usage

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 import msgspec
 
-from contexts.core.limits import parse_json
+from contexts.core.json_io import parse_json
 from contexts.core.minibank import MiniBank
 from contexts.core.window import ContextWindow
 from pipelines.engine.host import RunInfo

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from contexts.core.changes import Change, EntryChange, Removal, RemoveEntry, Scheme, SetEntry, removal_of, target_of
+from contexts.core.checks import check_key
 from contexts.core.draft import Draft
-from contexts.core.limits import check_key
 from contexts.core.merging import under_scheme
 from contexts.core.minibank import MiniBank
 from contexts.core.prompt import Section

@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
+from contexts.core.checks import make_storable
 from contexts.core.errors import Conflict
-from contexts.core.limits import make_storable
 
 if TYPE_CHECKING:
     from pipelines.engine.pipeline import Result

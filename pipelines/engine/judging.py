@@ -3,8 +3,8 @@
 import re
 from typing import TYPE_CHECKING
 
+from contexts.core.checks import make_storable
 from contexts.core.errors import BadInput
-from contexts.core.limits import make_storable
 from pipelines.engine.content import parse_answer
 from pipelines.engine.errors import Rejected
 from pipelines.engine.records import Outcome

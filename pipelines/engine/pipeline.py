@@ -10,9 +10,10 @@ from msgspec import structs
 
 from contexts.bank import DEFAULT_PAGE
 from contexts.core.changes import AddTurn
+from contexts.core.checks import check_key, check_text, make_storable
 from contexts.core.entry import Turn
 from contexts.core.errors import BadInput, Conflict, ContextError
-from contexts.core.limits import LIMITS, check_key, check_text, make_storable
+from contexts.core.limits import LIMITS
 from contexts.core.merging import as_changes
 from contexts.core.minibank import MiniBank
 from contexts.core.snapshot import Snapshot

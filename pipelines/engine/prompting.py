@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import TYPE_CHECKING
 
+from contexts.core.checks import make_storable
 from contexts.core.entry import INSTRUCTING_ROLES, Turn
-from contexts.core.limits import make_storable
 from contexts.core.prompt import MESSAGE_OVERHEAD, ContextReport, Section, fit_context
 from contexts.core.scan import Scan
 from contexts.core.shelf import Shelf

@@ -4,8 +4,8 @@ import functools
 from typing import TYPE_CHECKING, Any
 
 from contexts.bank import DEFAULT_PAGE
+from contexts.core.checks import check_key, make_storable
 from contexts.core.errors import BadInput
-from contexts.core.limits import check_key, make_storable
 from contexts.core.merging import as_changes, under_scheme
 from contexts.core.minibank import MiniBank
 from contexts.core.window import ContextWindow

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from contexts.core.checks import check_json, make_storable
 from contexts.core.errors import BadInput
-from contexts.core.limits import check_json, make_storable
 from pipelines.engine.content import parse_answer, unfenced
 
 

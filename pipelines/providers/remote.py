@@ -9,8 +9,8 @@ from urllib.parse import urlsplit
 
 from msgspec import Struct
 
+from contexts.core.checks import make_storable
 from contexts.core.errors import BadInput
-from contexts.core.limits import make_storable
 from pipelines.engine.model import DEFAULT_CONTEXT_SIZE, Chunk, Finish, Model, ModelError, ModelRequest, Usage
 from pipelines.providers.context_sizes import known_context_size
 from pipelines.providers.secrets import check_secret_name, scrub

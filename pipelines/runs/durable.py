@@ -12,7 +12,8 @@ import msgspec
 from django.db import Error as DatabaseError
 from django.db import connection, connections
 
-from contexts.core.limits import check_json, json_text, make_storable
+from contexts.core.checks import check_json, make_storable
+from contexts.core.json_io import json_text
 from contexts.core.snapshot import Snapshot
 from contexts.core.writeback import OnConflict, PageWrite, Seen, WriteResult, uids_read, write_back
 from contexts.services.minibanks import get_minibank

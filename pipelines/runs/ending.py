@@ -9,7 +9,7 @@ import msgspec
 from django.db import transaction
 from django.dispatch import Signal
 
-from contexts.core.limits import json_text
+from contexts.core.json_io import json_text
 from contexts.core.writeback import WriteResult
 from contexts.storage.connection import query
 from pipelines.engine.model import Usage

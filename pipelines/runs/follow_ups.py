@@ -9,8 +9,9 @@ import msgspec
 from django.db import transaction
 
 from contexts.access import Actor
+from contexts.core.checks import make_storable
 from contexts.core.errors import BadInput, ContextError
-from contexts.core.limits import json_text, make_storable
+from contexts.core.json_io import json_text
 from pipelines.definitions.binding import filled
 from pipelines.definitions.compiler import Compiler
 from pipelines.definitions.follow_ups import Sequel, compile_follow_ups

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from contexts.access import Actor
 from contexts.core.errors import BadInput, NotFound
-from contexts.core.limits import json_text
+from contexts.core.json_io import json_text
 from contexts.services.minibanks import get_minibank
 from pipelines.definitions.compiled import Compiled
 from pipelines.definitions.templates import KeyTemplate, known_at_start

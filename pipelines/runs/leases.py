@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Iterable
 
-from contexts.core.limits import json_text
+from contexts.core.json_io import json_text
 from contexts.storage.connection import query
 from contexts.storage.purged import NEWEST_PURGE, drop_purged_pages
 from pipelines.conf import lease_seconds

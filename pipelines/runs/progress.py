@@ -16,7 +16,7 @@ from typing import Any
 import msgspec
 from django.db import connection
 
-from contexts.core.limits import json_text
+from contexts.core.json_io import json_text
 from contexts.storage.connection import query
 from pipelines.engine.calls import joined
 from pipelines.engine.records import ANSWER

@@ -12,9 +12,11 @@ from cachetools import LRUCache
 from django.db import DEFAULT_DB_ALIAS, transaction
 
 from contexts.access import Actor, current_actor
+from contexts.core.checks import check_json, check_key, check_text
 from contexts.core.entry import Turn
 from contexts.core.errors import BadInput, Conflict, ContextError
-from contexts.core.limits import LIMITS, check_json, check_key, check_text, json_text
+from contexts.core.json_io import json_text
+from contexts.core.limits import LIMITS
 from contexts.storage.connection import borrowed_connection, query
 from pipelines.conf import lease_seconds
 from pipelines.definitions.compiled import Compiled

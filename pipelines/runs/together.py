@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from django.db import DEFAULT_DB_ALIAS, connection, connections
 from django.db import Error as DatabaseError
 
-from contexts.core.limits import json_text
+from contexts.core.json_io import json_text
 from contexts.storage.connection import query, release_connection
 from pipelines.runs.background import kept_running
 

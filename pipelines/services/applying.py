@@ -12,7 +12,8 @@ from msgspec import Struct, structs
 
 from contexts.access import Actor
 from contexts.core.errors import BadInput, ContextError
-from contexts.core.limits import LIMITS, convert
+from contexts.core.json_io import convert
+from contexts.core.limits import LIMITS
 from contexts.models import Page, StoredMiniBank
 from contexts.services.minibanks import save_minibank
 from contexts.services.pages import create_page

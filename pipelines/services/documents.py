@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from contexts.core.checks import check_json, check_key
 from contexts.core.errors import BadInput
-from contexts.core.limits import LIMITS, check_json, check_key
+from contexts.core.limits import LIMITS
 from pipelines.definitions.files import load_documents
 
 # In the order that they depend on each other.

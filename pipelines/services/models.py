@@ -6,8 +6,8 @@ from typing import Any
 from django.core.exceptions import ValidationError
 from django.db import IntegrityError
 
+from contexts.core.checks import check_json, check_key
 from contexts.core.errors import BadInput, Conflict, NotFound
-from contexts.core.limits import check_json, check_key
 from pipelines.models import LanguageModel
 from pipelines.services.catalogue import PREVIEW
 from pipelines.services.pipelines import changing_definitions, check_unused

@@ -9,9 +9,10 @@ from django.db.models import ProtectedError, Q
 from django.db.models.functions import Now
 
 from contexts.access import Actor
+from contexts.core.checks import check_key
 from contexts.core.errors import BadInput, Conflict, Forbidden, NotFound, Stale
 from contexts.core.hits import quoted
-from contexts.core.limits import check_key, json_text
+from contexts.core.json_io import json_text
 from contexts.storage.connection import borrowed_connection, query
 from pipelines.definitions.compiled import Compiled
 from pipelines.definitions.parsing import InvalidDefinition, parse_definition

@@ -12,8 +12,9 @@ from django.utils import timezone
 from msgspec import Meta, Struct
 
 from contexts.access import Actor
+from contexts.core.checks import check_json, check_key
 from contexts.core.errors import BadInput, Conflict, NotFound
-from contexts.core.limits import check_json, check_key, convert, json_text
+from contexts.core.json_io import convert, json_text
 from contexts.storage.connection import query
 from pipelines.models import Firing, Run, Schedule
 from pipelines.runs.ending import end_run

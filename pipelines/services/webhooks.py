@@ -8,8 +8,9 @@ import httpx2
 from django.db.models.functions import Now
 from msgspec import Meta, Struct
 
+from contexts.core.checks import check_json, check_key
 from contexts.core.errors import BadInput, Conflict, NotFound
-from contexts.core.limits import check_json, check_key, convert
+from contexts.core.json_io import convert
 from pipelines.models import Delivery, Webhook
 from pipelines.providers.secrets import check_secret_name
 from pipelines.services.pipelines import changing_definitions, check_unused

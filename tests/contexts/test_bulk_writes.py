@@ -7,8 +7,9 @@ import pytest
 from contexts.access import PYTHON
 from contexts.bank import ContextBank
 from contexts.core import BadInput, entry
+from contexts.core.checks import check_json
 from contexts.core.entry import Turn, make_entry
-from contexts.core.limits import LIMITS, check_json
+from contexts.core.limits import LIMITS
 from contexts.models import Entry
 from contexts.services.history import revert_page
 from contexts.services.pages import create_page, merge_into_page

@@ -214,9 +214,7 @@ def test_waiting_for_a_commit_does_not_count_against_the_next_steps_timeout(monk
 def test_plans_made_while_the_tables_are_empty_use_their_indexes():
     define("turns", LOG_INPUT)
     query("VACUUM ANALYZE pipelines_run, pipelines_pageturn")
-    scans = (
-        "SELECT sum(seq_scan) FROM pg_stat_xact_user_tables WHERE relname ~ '^pipelines_(run|pageturn)$'"
-    )
+    scans = "SELECT sum(seq_scan) FROM pg_stat_xact_user_tables WHERE relname ~ '^pipelines_(run|pageturn)$'"
     with transaction.atomic():
         before = query(scans)
         start_run("turns", wake=False)

@@ -11,7 +11,7 @@ from contextlib import suppress
 from django.db import Error as DatabaseError
 from prometheus_client import CollectorRegistry, Metric
 
-from contexts.core.limits import json_text
+from contexts.core.json_io import json_text
 from contexts.storage.connection import borrowed_connection, query
 from tpipe_site.models import MetricTotal
 

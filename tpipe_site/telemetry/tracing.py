@@ -12,7 +12,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.trace import Span, SpanKind, StatusCode
 
-from contexts.core.limits import json_text
+from contexts.core.json_io import json_text
 from pipelines.engine.records import StepRecord
 from pipelines.observing import ModelCall, RunAttempt, Subject, observers
 from pipelines.providers.bedrock import BedrockModel

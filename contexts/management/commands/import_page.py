@@ -6,7 +6,8 @@ from typing import Any
 
 from django.core.management.base import CommandError
 
-from contexts.core.limits import LIMITS, json_text
+from contexts.core.json_io import json_text
+from contexts.core.limits import LIMITS
 from contexts.formats.book import PROGRESS_EVERY
 from contexts.management.base import COMMAND, ContextCommand
 from contexts.services.transfer import ImportRefused, ImportReport, import_page

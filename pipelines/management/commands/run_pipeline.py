@@ -3,7 +3,7 @@ from typing import Any
 
 from django.core.management.base import CommandError
 
-from contexts.core.limits import parse_json
+from contexts.core.json_io import parse_json
 from contexts.management.base import COMMAND, ContextCommand
 from pipelines.runs import run_now
 

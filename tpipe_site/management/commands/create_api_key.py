@@ -6,7 +6,7 @@ from django.core.exceptions import ValidationError
 from django.core.management.base import CommandError
 from django.utils import timezone
 
-from contexts.core.limits import check_key
+from contexts.core.checks import check_key
 from contexts.management.base import ContextCommand
 from tpipe_site.models import ApiKey, default_scopes
 
