@@ -75,6 +75,13 @@ class Channel(stock.Channel):
         with _pool().connection() as connection:
             create_queue(connection, self._queue_name(queue))
 
+    def _pgmq_send_kwargs(self, message: dict[str, Any]) -> dict[str, Any]:
+        """The message holds its headers already, and PGMQ has no function that takes them with a topic alone.
+
+        Without this each of a worker's heartbeat events fails, and Celery keeps them all to send later.
+        """
+        return {name: value for name, value in super()._pgmq_send_kwargs(message).items() if name != "headers"}
+
     def _maybe_enable_notify(self, queue: str, queue_name: str | None = None) -> None:
         self.connection._register_notify_queue(self._queue_name(queue))
 

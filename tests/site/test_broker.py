@@ -27,6 +27,17 @@ def test_clients_that_start_together_make_the_queue_once_and_later_ones_take_no_
             listener.execute("DROP SCHEMA pgmq CASCADE")
 
 
+def test_a_workers_heartbeat_event_can_be_sent(stack):
+    script = """
+from tpipe_site.celery import app
+with app.connection_for_write() as broker:
+    app.events.Dispatcher(broker, buffer_while_offline=False).send("worker-heartbeat")
+print("sent")
+"""
+    stack.manage("migrate")
+    assert stack.python(script) == "sent"
+
+
 def test_an_external_database_that_demands_tls_carries_data_queue_and_backups(tmp_path, ask):
     with external_postgres(tmp_path) as url, Stack(tmp_path, env={"DATABASE_URL": url}) as stack:
         stack.start_parts(workers=0, beats=0)
