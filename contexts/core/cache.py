@@ -31,6 +31,8 @@ SEARCH_BYTES_PER_NAME = 150
 SEARCH_BYTES_PER_BYTE = 3
 # In a script without spaces, each pair of characters may be a new term.
 SEARCH_BYTES_PER_WIDE_CHARACTER = 60
+# On a small page nearly every word is a new term, so its search index is larger for its size.
+VOCABULARY_BYTES = 4 * MB
 
 
 class Cached(NamedTuple):
@@ -40,7 +42,8 @@ class Cached(NamedTuple):
     @property
     def size(self) -> int:
         prefilter = min(PREFILTER_BYTES_PER_ENTRY * self.snapshot.entries.held, 2 * PREFILTER_BYTES)
-        return PAGE_BYTES + self.content_bytes + prefilter
+        vocabulary = min(self.content_bytes, VOCABULARY_BYTES) if _is_searched(self.snapshot) else 0
+        return PAGE_BYTES + self.content_bytes + prefilter + vocabulary
 
     @classmethod
     def of(cls, snapshot: Snapshot) -> "Cached":
