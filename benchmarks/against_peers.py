@@ -8,13 +8,13 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from typing import Any
 from urllib.parse import urlencode
 
 import psutil
 
-from benchmarks.harness import ROOT, heading, milliseconds, report, throwaway_site
+from benchmarks.harness import ROOT, heading, milliseconds, processor_percent, report, throwaway_site
 
 throwaway_site(C_FORCE_ROOT="1", PYTHONWARNINGS="ignore")
 
@@ -29,6 +29,7 @@ from contexts.storage.connection import query
 from pipelines.models import Run
 from pipelines.runs import run_now, start_run, wait_for_run
 from pipelines.runs.waiting import listener
+from pipelines.runs.worker import IDLE_AFTER_SECONDS
 from pipelines.services.pipelines import save_pipeline
 
 STEPS = 10
@@ -96,8 +97,16 @@ def pages(langgraph: Peer) -> None:
 def steps(langgraph: Peer, dbos: Peer) -> None:
     heading("One durable step: a whole ten-step run, divided by ten")
     book = Book(100)
-    times = medians(150, lambda: run("echo", book.text(0, 400)), lambda: dbos.call("ten_steps", book.text(0, 400))[0])
-    faster("400-byte output, against DBOS", times[0] / STEPS, times[1] / STEPS, 2)
+    query("CREATE TABLE bare (id serial PRIMARY KEY, text text)")
+
+    def bare_commits() -> float:
+        row = {"text": book.text(0, 400)}
+        return milliseconds(lambda: [query("INSERT INTO bare (text) VALUES (%(text)s)", row) for _ in range(STEPS)])
+
+    ours, peer = lambda: run("echo", book.text(0, 400)), lambda: dbos.call("ten_steps", book.text(0, 400))[0]
+    times = medians(500, bare_commits, peer, ours)
+    faster("400-byte output, against DBOS", times[2] / STEPS, times[1] / STEPS, 2)
+    report("  a bare insert and commit, which both must make", f"{times[0] / STEPS:.3f} ms")
     for size in (10_000, 100_000):
         page_step(langgraph, size)
 
@@ -152,25 +161,15 @@ def enqueue_to_start() -> float:
     return (wait_for_run(start_run("echo"), 60).started_at.timestamp() - started) * 1000
 
 
-def cpu_seconds(processes: list[psutil.Process]) -> dict[int, float]:
-    used = {}
-    for process in processes:
-        with suppress(psutil.NoSuchProcess):
-            used[process.pid] = sum(process.cpu_times()[:2])
-    return used
-
-
 def queue(dbos: Peer) -> None:
     heading("The queue, with one worker process, against DBOS")
     text = Book(100).text(0, 400)
     with celery("worker") as worker, celery("beat") as beat:
         wait_for_run(start_run("echo"), 60)
         server = psutil.Process(query("SELECT pg_backend_pid()")[0][0]).parent()
-        time.sleep(3)
+        time.sleep(IDLE_AFTER_SECONDS + 1)
         ours = [worker, beat, *(one for one in server.children() if "peer_" not in " ".join(one.cmdline()))]
-        before = cpu_seconds(ours)
-        time.sleep(30)
-        idle = sum(used - before[pid] for pid, used in cpu_seconds(ours).items()) / 30 * 100
+        idle = processor_percent(lambda: ours, 30)
         report("Idle CPU of worker, beat and Postgres", f"{idle:.2f}% of one core", "under 1%", idle < 1)
 
         ours_ms, default, polling = medians(

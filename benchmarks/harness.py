@@ -7,7 +7,10 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 ROOT = Path(__file__).resolve().parents[1]
 SHARED = ROOT.parent / "shared"
@@ -50,6 +53,21 @@ def interleaved(contenders: Mapping[str, Callable[[], object]], rounds: int, *, 
         for name, work in contenders.items():
             samples[name] += [milliseconds(work) for _ in range(batch)]
     return {name: statistics.median(times) for name, times in samples.items()}
+
+
+def processor_percent(processes: Callable[[], list[psutil.Process]], seconds: float) -> float:
+    """Of one core, by each thread's own clock. The usual clock's ticks are too coarse for an idle process."""
+
+    def nanoseconds() -> dict[Path, int]:
+        times = {}
+        for file in (file for one in processes() for file in Path(f"/proc/{one.pid}/task").glob("*/schedstat")):
+            with suppress(OSError):
+                times[file] = int(file.read_text().split()[0])
+        return times
+
+    before = nanoseconds()
+    time.sleep(seconds)
+    return sum(now - before.get(thread, 0) for thread, now in nanoseconds().items()) / 1e7 / seconds
 
 
 def heading(title: str) -> None:

@@ -8,14 +8,12 @@ import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import psutil
 
 from benchmarks.books import Book
-from benchmarks.harness import heading, report, throwaway_site
+from benchmarks.harness import heading, processor_percent, report, throwaway_site
 
 MB = 1_000_000
 IDLE_MB = 600
@@ -27,15 +25,6 @@ PAGES = ((100, "latin"), (10_000, "latin"), (10_000, "cyrillic"), (10_000, "han"
 SOAK_SIZES = (1, 3, 10, 10, 30, 3, 10, 1, 30, 100)
 
 
-def processor_nanoseconds(processes: list[psutil.Process]) -> dict[Path, int]:
-    """For each thread. The usual clock's ticks are too coarse for an idle process."""
-    times = {}
-    for file in (file for process in processes for file in Path(f"/proc/{process.pid}/task").glob("*/schedstat")):
-        with suppress(OSError):
-            times[file] = int(file.read_text().split()[0])
-    return times
-
-
 def idle_site(seconds: float = 20) -> None:
     from tests.support.stack import MANAGE, Stack
 
@@ -45,13 +34,9 @@ def idle_site(seconds: float = 20) -> None:
         assert site.api("POST", "pipelines/ask/runs/?wait=60", {"input": "Hello"}).json["status"] == "succeeded"
         assert site.request("GET", "/admin/login/").status == 200
         time.sleep(SETTLE_SECONDS)
-        before = processor_nanoseconds(site.processes())
-        time.sleep(seconds)
-        processes = site.processes()
-        spent = sum(now - before.get(thread, 0) for thread, now in processor_nanoseconds(processes).items())
+        percent, processes = processor_percent(site.processes, seconds), site.processes()
         sizes = [process.memory_full_info() for process in processes]
         rss, pss = sum(size.rss for size in sizes) / MB, sum(size.pss for size in sizes) / MB
-        percent = spent / 1e7 / seconds
         report(f"Summed RSS of {len(processes)} processes", f"{rss:.0f} MB", f"under {IDLE_MB} MB", rss < IDLE_MB)
         report("With shared memory counted once (PSS)", f"{pss:.0f} MB")
         report("Processor", f"{percent:.2f}% of a core", f"under {IDLE_PERCENT}%", percent < IDLE_PERCENT)

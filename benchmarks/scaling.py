@@ -1,6 +1,7 @@
 """Runs a second against worker count, with a slow model, and what a run costs the workers and Postgres."""
 
 import argparse
+import random
 import tempfile
 import time
 from contextlib import suppress
@@ -71,12 +72,12 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--workers", type=int, nargs="+", default=[1, 2, 3, 4])
     parser.add_argument("--slots", type=int, default=64)
     parser.add_argument("--model-seconds", type=float, default=2)
-    parser.add_argument("--seconds", type=float, default=12, help="Best as a multiple of the model's.")
+    parser.add_argument("--seconds", type=float, default=12)
     options = parser.parse_args(arguments)
-    heading(f"Scaling with a model that takes {options.model_seconds:g} s, on {psutil.cpu_count()} cores")
+    heading(f"Scaling with a model that takes {options.model_seconds:g} s on average, on {psutil.cpu_count()} cores")
     with (
         tempfile.TemporaryDirectory(prefix="tpipe-scaling-") as folder,
-        FakeOpenAI(lambda call: Fault.delay(options.model_seconds)) as model,
+        FakeOpenAI(lambda call: Fault.delay(options.model_seconds * random.uniform(0.5, 1.5))) as model,
         LedgerSite(folder, {"TPIPE_WORKER_SLOTS": str(options.slots)}) as site,
     ):
         site.start_parts().open_books(model.url, VISIT)

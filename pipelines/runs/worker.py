@@ -186,7 +186,7 @@ class Worker:
                 except Exception as error:
                     log.warning("The heartbeat could not reach the database: %s", error)
                     connection.close()
-            time.sleep(min(interval, BUSY_BEAT_SECONDS) / 4)
+            time.sleep(min(interval, BUSY_BEAT_SECONDS) / (4 if hosts else 1))
 
     def _renew(self, hosts: list[DurableHost]) -> None:
         now = time.monotonic()

@@ -5,7 +5,7 @@ from pipelines.runs.leases import free_lapsed_runs
 from pipelines.runs.progress import forget_old_text
 from pipelines.runs.queue import park_long_lines
 
-# Postgres plans a prepared statement once, and a plan made for a table of a few rows reads all of it. A burst of runs
+# Postgres plans a prepared statement once, and orders its joins for the sizes that tables then have. A burst of runs
 # outgrows such plans long before autovacuum looks; new statistics make every connection plan again.
 _OUTGROWN = """
     SELECT oid::regclass::text FROM pg_class
