@@ -45,7 +45,8 @@ _INSERT = f"""
             CASE WHEN attempt > 0 THEN statement_timestamp() + make_interval(secs => %(lease)s::float8) END,
             {", ".join(_COLUMNS)}
         FROM json_populate_recordset(NULL::pipelines_run, %(runs)s::json)
-        WHERE %(state)s::text = '' OR %(state)s::text = (SELECT {_STATE} {_CURRENT}) ON CONFLICT DO NOTHING
+        -- As a subquery it is not folded away when blank, which would make Postgres plan every insert afresh.
+        WHERE (SELECT %(state)s::text) = '' OR %(state)s::text = (SELECT {_STATE} {_CURRENT}) ON CONFLICT DO NOTHING
         RETURNING id, priority, queued_at
     ), turns AS (
         INSERT INTO pipelines_pageturn (run_id, key, live, queued_at, held)

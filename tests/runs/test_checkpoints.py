@@ -190,6 +190,8 @@ def test_a_checkpoint_is_sent_without_waiting_for_what_follows_it(case, monkeypa
     rest = {"steps": [step], "on_success": [{"pipeline": "job"}]} if case == "follow-ups" else {"steps": [step, step]}
     store_pipeline({"name": "plain", **rest})
     connection.ensure_connection()
+    run_now("job", "This prepares the connection.")
+    RunStep.objects.all().delete()
     if case == "no prepared statements":
         monkeypatch.setattr(connection.connection, "prepare_threshold", None)
     committed, checkpoint = [], DurableHost.checkpoint
@@ -220,3 +222,16 @@ def test_plans_made_while_the_tables_are_empty_use_their_indexes():
         start_run("turns", wake=False)
         end_run(claim_run().run.pk, Run.Status.FAILED)
         assert query(scans) == before
+
+
+def test_none_of_a_runs_statements_is_planned_every_time():
+    define("turns", LOG_INPUT)
+    connection.ensure_connection()
+    counts = "SELECT name, custom_plans FROM pg_prepared_statements"
+
+    def plans_after_runs():
+        for _ in range(8):
+            run_now("job", "Hello"), run_now("turns", "Hello")
+        return dict(query(counts))
+
+    assert plans_after_runs() == plans_after_runs()
