@@ -11,43 +11,24 @@ log = logging.getLogger(__name__)
 
 WORK_TASK = "pipelines.tasks.work"
 RETRY_SECONDS = 2
-BURST_SECONDS = 0.01
+# A woken worker keeps looking for this long, so no other message is needed meanwhile. One costs as much as a run.
+ALERT_SECONDS = 0.05
 
 # Trying a broker that is down takes seconds, so one thread does that and callers send nothing meanwhile.
 _broker_down = threading.Lock()
+_quiet_until = 0.0
 
 
 def wake_workers() -> None:
     """After the current transaction, if there is one. Workers also look by themselves, so a message may be lost."""
-    transaction.on_commit(_burst.ask)
+    transaction.on_commit(_send_unless_just_sent)
 
 
-class _Burst:
-    """One message makes a worker claim all that it can, so a burst needs its first at once and one more after it."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._quiet_until = 0.0
-        self._later: threading.Timer | None = None
-
-    def ask(self) -> None:
-        now = time.monotonic()
-        with self._lock:
-            if now < self._quiet_until:
-                if self._later is None:
-                    self._later = threading.Timer(self._quiet_until - now, self._send_later)
-                    self._later.start()
-                return
-            self._quiet_until = now + BURST_SECONDS
+def _send_unless_just_sent() -> None:
+    global _quiet_until
+    if (now := time.monotonic()) >= _quiet_until:
+        _quiet_until = now + ALERT_SECONDS
         _send()
-
-    def _send_later(self) -> None:
-        with self._lock:
-            self._later, self._quiet_until = None, time.monotonic() + BURST_SECONDS
-        _send()
-
-
-_burst = _Burst()
 
 
 def _send() -> None:

@@ -28,11 +28,13 @@ from pipelines.runs.durable import DurableHost
 from pipelines.runs.ending import end_run
 from pipelines.runs.leases import hand_back, renew_leases
 from pipelines.runs.queue import SEVERAL, SUSPECT_LOSSES, Claim, claim_run, claim_several
+from pipelines.runs.waking import ALERT_SECONDS
 
 log = logging.getLogger(__name__)
 
 # How often a worker looks unasked. This covers a wake-up that was lost, or that went to a worker with no room.
 POLL_SECONDS = 0.25
+ALERT_POLL_SECONDS = 0.01
 # With nothing to do for a while, it looks less often.
 IDLE_POLL_SECONDS = 2.0
 IDLE_AFTER_SECONDS = 10
@@ -47,7 +49,7 @@ class Worker:
     def __init__(self) -> None:
         self.slots: int | None = None
         self._draining = threading.Event()
-        self._drain_until = 0.0
+        self._drain_until = self._alert_until = 0.0
         self._serving = False
         self._lock = threading.Lock()
         self._look = threading.Event()
@@ -63,6 +65,7 @@ class Worker:
         """Look for runs now, and from now on."""
         if not self._draining.is_set():
             self._serving = True
+            self._alert_until = time.monotonic() + ALERT_SECONDS
             self._look.set()
             self._keep_running("dispatch", self._dispatch)
             self._keep_running("heartbeat", self._heartbeat)
@@ -103,6 +106,7 @@ class Worker:
         busy_at = time.monotonic()
         while not self._draining.is_set():
             self._look.clear()
+            is_alert = time.monotonic() < self._alert_until
             try:
                 while self._start_some():
                     pass
@@ -111,7 +115,8 @@ class Worker:
                 time.sleep(POLL_SECONDS)
             connection.close()
             is_idle = time.monotonic() - busy_at > IDLE_AFTER_SECONDS
-            if self._look.wait(IDLE_POLL_SECONDS if is_idle else POLL_SECONDS) or self._hosts:
+            pause = ALERT_POLL_SECONDS if is_alert else IDLE_POLL_SECONDS if is_idle else POLL_SECONDS
+            if self._look.wait(pause) or self._hosts:
                 busy_at = time.monotonic()
         with self._lock:
             del self._threads["dispatch"]

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import threading
+import time
 
 import pytest
 from django.db import transaction
@@ -12,7 +13,7 @@ from contexts.core.errors import BadInput, NotFound
 from contexts.storage.ahead import SentAhead
 from pipelines.hooks import hook, registry
 from pipelines.models import Run
-from pipelines.runs import cancel_run, run_now, start_run, wait_for_run, waking
+from pipelines.runs import cancel_run, run_now, start_run, wait_for_run, waking, worker
 from pipelines.runs.background import ReusedThreads
 from pipelines.runs.queue import SEVERAL, SUSPECT_LOSSES, claim_run, claim_several
 from pipelines.services.pipelines import delete_pipeline
@@ -171,8 +172,8 @@ def test_a_hook_that_leaves_a_transaction_open_spoils_no_later_run(serve):
         store_pipeline({"name": "untidy", "steps": [{"hooks": {"transform": [{"use": "untidy"}]}}]})
         say("Hello")
         spoiled = start_run("untidy", wake=False)
-        worker = serve(slots=1)
-        wait_for(lambda: worker._run_threads._idle)
+        serving = serve(slots=1)
+        wait_for(lambda: serving._run_threads._idle)
         cancel_run(spoiled.pk)
         later = wait_for_run(start_run("job", wake=False), 30)
     finally:
@@ -189,15 +190,17 @@ def test_a_suspect_run_is_not_left_behind_a_backlog(serve):
     assert sorted(runs, key=lambda run: run.started_at).index(runs[1]) <= SEVERAL + 1
 
 
-def test_a_burst_of_runs_sends_one_wake_up_at_once_and_one_after_it(monkeypatch):
+def test_one_wake_up_serves_a_burst_because_the_worker_keeps_looking(serve, monkeypatch):
+    say("Hello")
+    for name in ("POLL_SECONDS", "IDLE_POLL_SECONDS", "ALERT_SECONDS"):
+        monkeypatch.setattr(worker, name, 600)
     sent = []
-    monkeypatch.setattr(waking, "BURST_SECONDS", 0.5)
-    monkeypatch.setattr(waking, "_send", lambda: sent.append(threading.current_thread()))
-    burst = waking._Burst()
-    for _ in range(50):
-        burst.ask()
+    monkeypatch.setattr(waking, "ALERT_SECONDS", 600)
+    monkeypatch.setattr(waking, "_quiet_until", 0.0)
+    monkeypatch.setattr(waking, "_send", lambda: sent.append(serve()))
+    for _ in range(3):
+        assert wait_for_run(start_run("job"), 30).status == "succeeded"
+        # Past the look that the end of a run brings.
+        time.sleep(0.1)
 
-    assert sent == [threading.current_thread()]
-    wait_for(lambda: len(sent) > 1)
-    sent[1].join()
-    assert len(sent) == 2
+    assert len(sent) == 1
