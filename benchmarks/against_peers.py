@@ -8,7 +8,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 from urllib.parse import urlencode
 
@@ -161,10 +161,17 @@ def enqueue_to_start() -> float:
     return (wait_for_run(start_run("echo"), 60).started_at.timestamp() - started) * 1000
 
 
-def queue(dbos: Peer) -> None:
+def dbos_queue(peers: ExitStack, name: str, *arguments: Any) -> Timed:
+    """Each setting has a process and a database to itself, so that no other setting's queue polls beside it."""
+    dbos = peers.enter_context(closing(Peer(peer_database(f"peer_queue_{next(numbers)}"))))
+    dbos.call_and_pause("launch")
+    return lambda: dbos.call_and_pause(name, *arguments)[1]
+
+
+def queue() -> None:
     heading("The queue, with one worker process, against DBOS")
     text = Book(100).text(0, 400)
-    with celery("worker") as worker, celery("beat") as beat:
+    with celery("worker") as worker, celery("beat") as beat, ExitStack() as peers:
         wait_for_run(start_run("echo"), 60)
         server = psutil.Process(query("SELECT pg_backend_pid()")[0][0]).parent()
         time.sleep(IDLE_AFTER_SECONDS + 1)
@@ -173,13 +180,13 @@ def queue(dbos: Peer) -> None:
         report("Idle CPU of worker, beat and Postgres", f"{idle:.2f}% of one core", "under 1%", idle < 1)
 
         ours_ms, default, polling = medians(
-            15, enqueue_to_start, *(lambda every=every: dbos.call("enqueue_to_start", every)[1] for every in (1, 0.01))
+            15, enqueue_to_start, *[dbos_queue(peers, "enqueue_to_start", every) for every in (1, 0.01)]
         )
         figure = f"{ours_ms:.1f} ms against {default:.0f} ({polling:.0f} polling at 10 ms)"
         report("Enqueue to start", figure, "under 25 ms", ours_ms < 25)
 
-        settings = (lambda cap=cap: dbos.call("runs_a_second", 300, text, cap)[1] for cap in (4, 16, None))
-        rate, *peer_rates = medians(2, lambda: runs_a_second(300, text), *settings)
+        settings = [dbos_queue(peers, "runs_a_second", 300, text, cap) for cap in (4, 16, None)]
+        rate, *peer_rates = medians(5, lambda: runs_a_second(300, text), *settings)
         ratio = rate / max(peer_rates)
         report(
             "Queued ten-step runs a second", f"{rate:.0f} against {max(peer_rates):.0f}: {ratio:.1f}x", "2x", ratio >= 2
@@ -219,7 +226,7 @@ def main(*only: str) -> None:
             "pages": lambda: pages(langgraph),
             "steps": lambda: steps(langgraph, dbos),
             "updates": lambda: lost_updates(url),
-            "queue": lambda: queue(dbos),
+            "queue": queue,
         }
         for name in only or parts:
             parts[name]()

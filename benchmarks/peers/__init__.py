@@ -1,6 +1,7 @@
 """LangGraph and DBOS, installed in an environment of their own and driven a call at a time."""
 
 import json
+import signal
 import subprocess
 import sys
 import tempfile
@@ -40,6 +41,14 @@ class Peer:
     def call(self, name: str, *arguments: Any) -> tuple[float, Any]:
         self.send(name, *arguments)
         return self.receive()
+
+    def call_and_pause(self, name: str, *arguments: Any) -> tuple[float, Any]:
+        """For a peer that polls, which would otherwise take the processor from whoever is timed next."""
+        self._process.send_signal(signal.SIGCONT)
+        try:
+            return self.call(name, *arguments)
+        finally:
+            self._process.send_signal(signal.SIGSTOP)
 
     def close(self) -> None:
         self._process.kill()

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import random
 import sys
 import time
 import uuid
@@ -117,7 +118,10 @@ def runs_a_second(count: int, text: str, concurrency: int | None) -> float:
 
 
 def enqueue_to_start(polling_seconds: float) -> float:
-    chosen, started = queue(None, polling_seconds), time.time()
+    chosen = queue(None, polling_seconds)
+    # At any moment between two polls, and not just as the process wakes.
+    time.sleep(0.02 + random.uniform(0, polling_seconds))
+    started = time.time()
     return (chosen.enqueue(started_at).get_result(polling_interval_sec=0.05) - started) * 1000
 
 
