@@ -5,6 +5,10 @@ from pipelines.runs.leases import free_lapsed_runs
 from pipelines.runs.progress import forget_old_text
 from pipelines.runs.queue import park_long_lines
 
+_ANY_WORK = """
+    SELECT true WHERE EXISTS (SELECT FROM pipelines_run WHERE status = 'queued')
+    OR EXISTS (SELECT FROM pipelines_run WHERE status = 'running') OR EXISTS (SELECT FROM pipelines_runtext)
+"""
 # Postgres plans a prepared statement once, and orders its joins for the sizes that tables then have. A burst of runs
 # outgrows such plans long before autovacuum looks; new statistics make every connection plan again.
 _OUTGROWN = """
@@ -16,6 +20,8 @@ _OUTGROWN = """
 
 
 def sweep() -> None:
+    if not query(_ANY_WORK):
+        return
     free_lapsed_runs()
     for (table,) in query(_OUTGROWN):
         query(f"ANALYZE (SKIP_LOCKED) {table}")
