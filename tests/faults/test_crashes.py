@@ -4,6 +4,7 @@ import signal
 import time
 from contextlib import ExitStack, contextmanager
 
+import psutil
 import psycopg
 import pytest
 
@@ -73,6 +74,8 @@ def test_a_worker_killed_at_each_stage_repeats_only_the_step_in_flight(site):
 def test_a_worker_paused_past_its_lease_writes_nothing_when_it_comes_back(site):
     with runs_at_every_stage(site, "pause") as runs:
         site.worker.suspend()
+        # The signal takes effect only once the process is scheduled, and the gates must not open before then.
+        wait_for(lambda: site.worker.status() == psutil.STATUS_STOPPED, "the pause")
     other = site.start_worker()
     site.succeed(runs.values())
     site.kill_worker(other)

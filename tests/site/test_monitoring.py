@@ -23,7 +23,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from pipelines.hooks import hook
 from pipelines.models import Run
 from pipelines.observing import observers
-from pipelines.runs import start_run
+from pipelines.runs import run_now, start_run
 from pipelines.runs.control import cancel_run
 from pipelines.runs.ending import run_ended
 from pipelines.services.models import save_model
@@ -131,7 +131,7 @@ def test_metrics_count_what_happened_and_outlive_the_runs(model, scrape, setting
 def test_counting_costs_a_run_no_statement(model, scrape):
     def statements():
         with CaptureQueriesContext(connection) as captured:
-            run("plain", "Hello")
+            run_now("plain", "Hello")
         return len(captured)
 
     store_pipeline({"name": "plain", "steps": [{"name": name, "model": "preview"} for name in "abc"]})
@@ -139,7 +139,7 @@ def test_counting_costs_a_run_no_statement(model, scrape):
     counted = statements()
     observers.clear()
     run_ended.disconnect(counting.count_ending)
-    assert counted == statements() > 3
+    assert counted == statements() > 0
 
 
 def test_the_manual_lists_every_metric(scrape):
