@@ -77,12 +77,14 @@ import os, sys
 from tpipe_site.launcher.supervisor import Supervisor
 with Supervisor(drain_seconds=float(sys.argv[1])) as supervisor:
     supervisor.start("test", ["sh", "-c", sys.argv[2]], os.environ)
+    print("supervising", flush=True)
     supervisor.wait_until(lambda: False)
 """
 
 
 def supervise(stack, drain_seconds, script):
     stack.supervisor = stack.spawn(sys.executable, "-c", SUPERVISE, str(drain_seconds), script)
+    wait_for(lambda: "supervising" in stack.logs)
 
 
 def test_sigterm_lets_a_child_finish_its_work(stack):
